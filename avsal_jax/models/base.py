@@ -1,0 +1,120 @@
+"""What every model shares, and how a config becomes one."""
+
+import dataclasses
+import importlib
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from avsal_jax import models
+from avsal_jax.errors import UserError, unknown
+from avsal_jax.inputs import Inputs, Needs
+from avsal_jax.models.prior import PositionPrior
+from avsal_jax.sphere.grid import Grid
+
+type Variables = dict[str, Any]
+BATCH_AXIS = "batch"
+
+
+class SaliencyModel(nn.Module):
+    """Windows in, logits out. A subclass declares `needs` and computes `logits`.
+
+    Attributes:
+        height: Of the input frames, which are twice as wide.
+        window: Frames in a window.
+        frame_stride: Takes every n-th frame of the video.
+        prior: Whether a learned position prior is added to the logits.
+        activation: "sigmoid" or "softmax": how logits become a map.
+        dtype: Of the arithmetic. Parameters and outputs stay float32.
+        remat: Whether the backward pass recomputes activations instead of storing them.
+    """
+
+    height: int = 128
+    window: int = 6
+    frame_stride: int = 1
+    prior: bool = False
+    activation: str = "sigmoid"
+    dtype: Any = jnp.float32
+    remat: bool = False
+
+    @property
+    def needs(self) -> Needs:
+        raise NotImplementedError
+
+    @property
+    def height_multiple(self) -> int:
+        """What `height` must be divisible by."""
+        return 1
+
+    def logits(self, inputs: Inputs, train: bool) -> Float[Array, "B maps H W"]:
+        raise NotImplementedError
+
+    @nn.nowrap
+    def pretrained(self) -> Variables:
+        """Frozen variables that come from elsewhere: never trained, and not in checkpoints."""
+        return {}
+
+    @nn.compact
+    def __call__(self, inputs: Inputs, train: bool = False) -> Float[Array, "B maps H W"]:
+        logits = self.logits(inputs, train).astype(jnp.float32)
+        if self.prior:
+            logits += PositionPrior(name="position_prior")(inputs, Grid(*logits.shape[2:]))[:, None]
+        return logits
+
+    @nn.nowrap
+    def density(self, logits: Float[Array, "*batch H W"]) -> Float[Array, "*batch H W"]:
+        """Maps with an area-weighted mean of 1."""
+        logs = jax.nn.log_sigmoid(logits) if self.activation == "sigmoid" else logits
+        maps = jnp.exp(logs - jax.lax.stop_gradient(logs.max(axis=(-2, -1), keepdims=True)))
+        return maps / Grid(*maps.shape[-2:]).mean(maps)[..., None, None]
+
+
+def _model_class(name: str) -> type[SaliencyModel]:
+    modules = [module.name for module in pkgutil.iter_modules(models.__path__)]
+
+    def defined_in(module: str) -> type[SaliencyModel] | None:
+        return getattr(importlib.import_module(f"{models.__name__}.{module}"), "Model", None)
+
+    found = defined_in(name) if name in modules else None
+    if found is None:
+        raise unknown("model", name, filter(defined_in, modules))
+    return found
+
+
+def build_model(
+    settings: Mapping[str, Any], precision: str = "auto", remat: bool = False
+) -> SaliencyModel:
+    """The model that a config's `model` section describes."""
+    fields = {key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()}
+    model_class = _model_class(fields.pop("name"))
+    known = [field.name for field in dataclasses.fields(model_class)]
+    for key in fields.keys() - known:
+        raise unknown("model setting", key, known)
+    if precision == "auto":
+        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    model = model_class(**fields, dtype=jnp.dtype(precision), remat=remat)
+    multiple = model.height_multiple
+    if model.height % multiple:
+        nearest = max(round(model.height / multiple), 1) * multiple
+        raise UserError(
+            f"model.height is {model.height}, but this model needs a multiple of {multiple}. "
+            f"The nearest is {nearest}."
+        )
+    return model
+
+
+def initial_variables(model: SaliencyModel, seed: int) -> Variables:
+    """Fresh parameters and statistics, without the pretrained ones."""
+    blank = model.needs.blank()
+
+    def initialise(key: Array) -> Variables:
+        variables = model.init(key, blank)
+        return {name: variables.get(name, {}) for name in ("params", "batch_stats")}
+
+    # This generator compiles many times faster than the default one.
+    return jax.jit(initialise)(jax.random.key(seed, impl="unsafe_rbg"))
