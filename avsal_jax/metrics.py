@@ -68,7 +68,9 @@ def _shares(maps: AnyArray) -> AnyArray:
         raise ValueError("SIM, BC, KLD and information gain need maps without negative values.")
     maps = namespace(maps).maximum(maps, _EPSILON**2)
     areas = _areas(maps)
-    return maps * (np.broadcast_to(areas, (1,) * (maps.ndim - 2) + areas.shape) / _total(maps, areas))
+    return maps * (
+        np.broadcast_to(areas, (1,) * (maps.ndim - 2) + areas.shape) / _total(maps, areas)
+    )
 
 
 def _check_sizes(prediction: AnyArray, truth: AnyArray) -> None:

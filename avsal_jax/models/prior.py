@@ -31,7 +31,9 @@ class PositionPrior(nn.Module):
 
         turned = jnp.radians(grid.azimuth[None].astype(np.float32) - inputs.front[:, None])
         azimuth = jnp.where(inputs.mirrored[:, None], -turned, turned)
-        phases = azimuth[:, None] * np.arange(1, self.harmonics + 1, dtype=np.float32)[None, :, None]
+        phases = (
+            azimuth[:, None] * np.arange(1, self.harmonics + 1, dtype=np.float32)[None, :, None]
+        )
         basis = jnp.concatenate([jnp.cos(phases), jnp.sin(phases)], axis=1)
         # At a pole all azimuths are one point.
         fading = rows * np.cos(np.radians(grid.elevation, dtype=np.float32))[:, None]

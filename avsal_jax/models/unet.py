@@ -84,7 +84,9 @@ class Model(SaliencyModel):
 
         def blocks(name: str, count: int, features: int) -> nn.Module:
             module = nn.remat(Blocks) if self.remat else Blocks
-            return module(features, count, time_taps, self.spherical, self.momentum, train, name=name)
+            return module(
+                features, count, time_taps, self.spherical, self.momentum, train, name=name
+            )
 
         x, skips = self._picture(inputs), []
         for level, features in enumerate(channels):

@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from jaxtyping import Float32
+from jaxtyping import Float, Float32
 
 from avsal_jax.sphere.grid import AnyArray, Grid, namespace
 
@@ -41,9 +41,8 @@ def intensity(moments: AnyArray) -> AnyArray:
     return moments[..., 0, np.array([3, 1, 2])]
 
 
-def turn_moments(moments: np.ndarray, degrees: float, mirror: bool = False) -> np.ndarray:
-    """Swaps left and right if `mirror`, then adds `degrees` to every source's azimuth."""
+def turn_matrix(degrees: float, mirror: bool = False) -> Float[np.ndarray, "4 4"]:
+    """On AmbiX signals: swaps left and right if `mirror`, then adds `degrees` to each azimuth."""
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     side = -1 if mirror else 1
-    turn = np.array([[1, 0, 0, 0], [0, side * cos, 0, sin], [0, 0, 1, 0], [0, -side * sin, 0, cos]])
-    return (turn @ moments @ turn.T).astype(moments.dtype)
+    return np.array([[1, 0, 0, 0], [0, side * cos, 0, sin], [0, 0, 1, 0], [0, -side * sin, 0, cos]])

@@ -1,0 +1,42 @@
+"""Gaze and sound direction as layers for the overlay, to check a recording by eye."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image, ImageDraw
+
+from avsal_jax.inputs import Frame
+from avsal_jax.media.overlay import Layer
+from avsal_jax.sphere.grid import Grid, points_toward
+from avsal_jax.sphere.sound import energy_map, intensity
+
+_CANVAS, _GLOW = Grid(512, 1024), Grid(64, 128)
+_GAZE, _SOUND = (60, 255, 90), (40, 200, 255)
+
+
+def _draw(frame: Frame, points: Float[np.ndarray, "viewers 2"]) -> Layer:
+    moments = frame.moments.sum(axis=0)
+    energy = energy_map(moments, _GLOW)
+    layer = Image.new("RGBA", _CANVAS.shape[::-1], _SOUND)
+    layer.putalpha(Image.fromarray((110 * energy**16).astype(np.uint8)).resize(layer.size))
+    pen = ImageDraw.Draw(layer)
+
+    def circle(point: np.ndarray, radius: int, **style: object) -> None:
+        for turn in (-1, 0, 1):  # A mark on the seam shows on both sides.
+            centre = ((point[0] + turn) * _CANVAS.width, point[1] * _CANVAS.height)
+            pen.circle(centre, radius, **style)  # type: ignore[arg-type]
+
+    if energy.max() > 0.5:
+        circle(points_toward(intensity(moments)), 18, outline=_SOUND, width=4)
+    for point in points[~np.isnan(points).any(axis=-1)]:
+        circle(point, 5, fill=_GAZE, outline="black")
+    return np.asarray(layer)
+
+
+def mark_layers(
+    frames: Iterable[Frame], gaze: Float[np.ndarray, "N viewers 2"] | None
+) -> Iterator[tuple[float, Layer]]:
+    """A green dot for each viewer, and a blue ring and glow where the sound comes from."""
+    for number, frame in enumerate(frames):
+        yield frame.time, _draw(frame, np.zeros((0, 2)) if gaze is None else gaze[number])

@@ -1,0 +1,122 @@
+"""Drawing maps and marks over a video."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import av.filter
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from avsal_jax.background import ahead
+from avsal_jax.errors import UserError
+from avsal_jax.media import pictures
+from avsal_jax.media.geometry import Flattener
+from avsal_jax.media.source import Source
+from avsal_jax.media.writing import write_video
+
+type Layer = UInt8[np.ndarray, "h w 4"]
+_DEFAULT_HEIGHTS = (256, 1080)
+_HEIGHTS = (16, 4096)
+
+
+@functools.cache
+def _palette() -> UInt8[np.ndarray, "256 4"]:
+    """Clear, through violet and red, to nearly opaque yellow."""
+    stops = [
+        (40, 20, 140, 0),
+        (130, 30, 160, 95),
+        (230, 60, 70, 150),
+        (255, 160, 20, 180),
+        (255, 250, 150, 200),
+    ]
+    ramps = [
+        np.interp(np.linspace(0, 4, 256), range(5), channel) for channel in zip(*stops, strict=True)
+    ]
+    return np.stack(ramps, axis=-1).astype(np.uint8)
+
+
+def heat_layer(saliency: Float[np.ndarray, "h w"]) -> Layer:
+    """Clear up to the attention of a viewer who looks everywhere equally, and hottest at the peak.
+
+    A nearly flat map stays faint.
+    """
+    heat = (saliency - 1) / max(saliency.max() - 1, 3)
+    return _palette()[(255 * heat.clip(0, 1)).astype(np.uint8)]
+
+
+def overlay_height(source: Source, asked: int | None) -> int:
+    if asked is None:
+        width, _ = source.geometry.eye_size(source.pictures.width, source.pictures.height)
+        return int(np.clip(width // 4 * 2, *_DEFAULT_HEIGHTS))
+    if asked % 2 or not _HEIGHTS[0] <= asked <= _HEIGHTS[1]:
+        raise UserError(
+            f"--height is {asked}, but must be even, from {_HEIGHTS[0]} to {_HEIGHTS[1]}."
+        )
+    return asked
+
+
+class _Compositor:
+    """Blends in FFmpeg, in the video's own YUV, so that only the layer is ever converted."""
+
+    def __init__(self, picture: av.VideoFrame) -> None:
+        self._graph = graph = av.filter.Graph()
+        graph.threads = 1
+        size, tick = (picture.width, picture.height), Fraction(1)
+        self._under = graph.add_buffer(None, *size, "yuv420p", time_base=tick)
+        self._over = graph.add_buffer(None, *size, "yuva420p", time_base=tick)
+        blend, sink = graph.add("overlay"), graph.add("buffersink")
+        self._under.link_to(blend, 0, 0)
+        self._over.link_to(blend, 0, 1)
+        blend.link_to(sink)
+        graph.configure()
+        self._count = 0
+        self._layer: Layer | None = None
+
+    def __call__(self, picture: av.VideoFrame, layer: Layer) -> av.VideoFrame:
+        if layer is not self._layer:
+            small = av.VideoFrame.from_ndarray(layer, format="rgba")
+            self._layer = layer
+            self._scaled = small.reformat(picture.width, picture.height, "yuva420p")
+        for source, frame in ((self._under, picture), (self._over, self._scaled)):
+            frame.pts, frame.time_base = self._count, Fraction(1)
+            source.push(frame)
+        self._count += 1
+        return self._graph.vpull()
+
+
+def overlaid(
+    source: Source,
+    layers: Iterable[tuple[float, Layer]],
+    height: int,
+    start: float = 0.0,
+    end: float = math.inf,
+) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Each picture under the layer that is nearest to it in time."""
+    flatten, compositor = Flattener(source.geometry, height, "yuv420p"), None
+    upcoming = iter(layers)
+    current = next(upcoming)
+    following = next(upcoming, None)
+    for time, frame in pictures.decode(source.pictures, start, end):
+        while following and abs(following[0] - time) < abs(current[0] - time):
+            current, following = following, next(upcoming, None)
+        picture = flatten(frame)
+        compositor = compositor or _Compositor(picture)
+        yield time, compositor(picture, current[1])
+
+
+def write_overlay(
+    path: Path,
+    source: Source,
+    layers: Iterable[tuple[float, Layer]],
+    height: int | None = None,
+    start: float = 0.0,
+    end: float = math.inf,
+) -> None:
+    """Writes the video under `layers`, with its sound and 360° tags."""
+    height = overlay_height(source, height)
+    frames = ahead(overlaid(source, ahead(layers, 4), height, start, end), 4)
+    write_video(path, frames, height, source.pictures.rate or 1.0, source.sound, start)

@@ -1,0 +1,226 @@
+"""Timed pictures from a video, a folder of frames or a still."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+
+import av
+import av.container
+import av.stream
+import numpy as np
+from PIL import Image, ImageOps
+
+from avsal_jax.errors import UserError
+from avsal_jax.media import containers
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".m4v", ".avi", ".ts", ".mts", ".mxf")
+# Two 8K eyes side by side are 16,384 wide. Pillow refuses more pixels than 179 million.
+MOST_PIXELS = 170_000_000
+LONGEST_SIDE = 18_432
+_TOLERANCE = 1e-4  # seconds
+
+type TimedPicture = tuple[float, av.VideoFrame]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pictures:
+    """Where pictures come from.
+
+    Attributes:
+        kind: "video", "frames" or "still".
+        width: As stored, before any rotation or choice of an eye.
+        rate: The mean number of frames a second. 0 for a still.
+        duration: As declared, in seconds, if the file declares one.
+        origin: The first frame's time on the container's clock.
+        files: The images of a folder or a still.
+        rotation: Degrees anticlockwise by which a video asks to be turned.
+        tags: What FFmpeg read about the video, as raw structs by name; or an image's "XMP".
+    """
+
+    path: Path
+    kind: str
+    width: int
+    height: int
+    codec: str
+    rate: float = 0.0
+    duration: float | None = None
+    origin: float = 0.0
+    stream: int = 0
+    files: tuple[Path, ...] = ()
+    rotation: int = 0
+    tags: dict[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
+
+
+def images_in(folder: Path) -> list[Path]:
+    """A folder's images in the order of the numbers in their names."""
+    images = [
+        path
+        for path in folder.iterdir()
+        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+    ]
+    return sorted(images, key=lambda path: (_numbers_in(path), path.name))
+
+
+def _numbers_in(path: Path) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", path.stem)]
+
+
+def _check_numbering(folder: Path, files: list[Path]) -> None:
+    """A missing frame would shift every later one in time."""
+    numbers = [(_numbers_in(path) or [0])[-1] for path in files]
+    steps = np.diff(numbers)
+    if len(steps) and steps.min() > 0 and steps.max() >= 2 * steps.min():
+        gap = int(np.argmax(steps >= 2 * steps.min()))
+        raise UserError(
+            f"{folder}: frames are missing between {files[gap].name} and {files[gap + 1].name}. "
+            "Restore them, or number the frames without gaps."
+        )
+
+
+def _check_size(path: Path, width: int, height: int) -> None:
+    if width * height > MOST_PIXELS or max(width, height) > LONGEST_SIDE:
+        raise UserError(
+            f"{path} is {width}×{height}, beyond the limit of {LONGEST_SIDE:,} pixels a side and "
+            f"{MOST_PIXELS:,} in all. Scale it down."
+        )
+
+
+def open_image(path: Path, least_width: int | None = None) -> Image.Image:
+    """The upright image. A JPEG may come smaller than stored, but not below `least_width`."""
+    containers.check_file(path)
+    try:
+        with Image.open(path) as image:
+            _check_size(path, *image.size)
+            if least_width:
+                image.draft(None, (least_width, least_width))
+            upright = ImageOps.exif_transpose(image)
+    except (OSError, Image.DecompressionBombError) as error:
+        raise UserError(
+            f"{path} cannot be read as an image ({error}). Save it again as JPEG or PNG, "
+            f"with at most {MOST_PIXELS:,} pixels."
+        ) from None
+    return upright
+
+
+def _video_stream(path: Path, container: av.container.InputContainer) -> av.VideoStream:
+    cover = av.stream.Disposition.attached_pic
+    streams = [s for s in container.streams.video if s.cctx and not s.disposition & cover]
+    if not streams:
+        raise UserError(f"{path} has no picture. Give a video, and this file as its --audio.")
+    largest = max(streams, key=lambda stream: stream.cctx.width * stream.cctx.height)
+    if sum(s.cctx.width == largest.cctx.width for s in streams) > 1:
+        raise UserError(
+            f"{path} holds several video tracks of one size, as raw 360° camera files do. "
+            "Export one equirectangular video with the camera's own software."
+        )
+    return largest
+
+
+def _of_images(path: Path, kind: str, files: list[Path]) -> Pictures:
+    first, codec = open_image(files[0]), files[0].suffix[1:].lower()
+    tags = {"XMP": first.info.get("xmp", b"")}
+    return Pictures(path, kind, *first.size, codec, files=tuple(files), tags=tags)
+
+
+def find_pictures(path: Path, fps: float | None) -> Pictures:
+    if path.is_dir():
+        files = images_in(path)
+        if not files:
+            raise UserError(f"{path} holds no images. Name a video, or a folder of its frames.")
+        if fps is None:
+            raise UserError(f"{path} is a folder of frames, which has no frame rate. Give --fps.")
+        _check_numbering(path, files)
+        found = _of_images(path, "frames", files)
+        return dataclasses.replace(found, rate=fps, duration=len(files) / fps)
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return _of_images(path, "still", [path])
+    containers.check_file(path)
+    with containers.opened(path) as container:
+        stream = _video_stream(path, container)
+        _check_size(path, stream.cctx.width, stream.cctx.height)
+        first = next(containers.decoded(path, container, stream), None)
+        if first is None:
+            raise containers.damaged(path, "no frame decodes")
+        origin = first.time or 0.0
+        end = containers.declared_end(stream) or (container.duration or 0) / av.time_base
+        return Pictures(
+            path,
+            "video",
+            first.width,
+            first.height,
+            stream.cctx.name,
+            rate=float(stream.average_rate or stream.guessed_rate or 0),
+            duration=end - origin if end > origin else None,
+            origin=origin,
+            stream=stream.index,
+            rotation=round(first.rotation) % 360,
+            tags={kind.name: bytes(data) for kind, data in first.side_data.items()},
+        )
+
+
+def _from_images(
+    pictures: Pictures, start: float, least_width: int | None
+) -> Generator[TimedPicture]:
+    first = math.ceil((start - _TOLERANCE) * pictures.rate)
+    for number, path in itertools.islice(enumerate(pictures.files), max(first, 0), None):
+        image = open_image(path, least_width)
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        frame = av.VideoFrame.from_ndarray(np.asarray(image.convert("RGB")), format="rgb24")
+        yield number / (pictures.rate or 1), frame
+
+
+def _from_video(pictures: Pictures, start: float) -> Generator[TimedPicture]:
+    with containers.opened(pictures.path) as container:
+        stream = container.streams[pictures.stream]
+        assert isinstance(stream, av.VideoStream)
+        stream.cctx.thread_type = "AUTO"
+        # A container without an index would land after the place sought.
+        if start > 0 and container.format.name != "mpegts":
+            container.seek(int((pictures.origin + start) / stream.time_base), stream=stream)
+        previous = -math.inf
+        for frame in containers.decoded(pictures.path, container, stream):
+            time = -math.inf if frame.time is None else frame.time - pictures.origin
+            if time <= previous:
+                raise UserError(
+                    f"{pictures.path}: timestamps are missing or run backwards after "
+                    f"{max(previous, 0):.2f} s. Encode it again: ffmpeg -i IN -c:a copy OUT.mp4"
+                )
+            yield time, frame
+            previous = time
+
+
+def decode(
+    pictures: Pictures, start: float = 0.0, end: float = math.inf, least_width: int | None = None
+) -> Generator[TimedPicture]:
+    """The pictures from `start` to before `end`, in seconds from the first."""
+    is_video = pictures.kind == "video"
+    frames = (
+        _from_video(pictures, start) if is_video else _from_images(pictures, start, least_width)
+    )
+    for time, frame in frames:
+        if time >= end - _TOLERANCE:
+            return
+        if time >= start - _TOLERANCE:
+            yield time, frame
+
+
+def glimpses(pictures: Pictures, times: Iterable[float]) -> Iterator[av.VideoFrame]:
+    """The pictures that are quickest to reach near some times: a video's keyframes, each once."""
+    if pictures.kind != "video":
+        for time in times:
+            yield next(_from_images(pictures, max(time - 1 / (pictures.rate or 1), 0), 512))[1]
+        return
+    with containers.opened(pictures.path) as container:
+        stream, seen = container.streams[pictures.stream], set()
+        assert isinstance(stream, av.VideoStream)
+        for time in times:
+            container.seek(int((pictures.origin + time) / stream.time_base), stream=stream)
+            packet = next((p for p in container.demux(stream) if p.is_keyframe), None)
+            if packet is not None and packet.pts not in seen:
+                seen.add(packet.pts)
+                yield from stream.decode(packet) or stream.decode(None)

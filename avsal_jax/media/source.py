@@ -1,0 +1,64 @@
+"""How a file is understood, decided before any of it is used."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from avsal_jax.errors import UserError
+from avsal_jax.media.geometry import Geometry, find_geometry
+from avsal_jax.media.options import ReadOptions
+from avsal_jax.media.pictures import Pictures, find_pictures
+from avsal_jax.media.soundtrack import Soundtrack, find_soundtrack
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    pictures: Pictures
+    geometry: Geometry
+    sound: Soundtrack | None
+
+    @property
+    def path(self) -> Path:
+        return self.pictures.path
+
+    @property
+    def sound_note(self) -> str | None:
+        """A line for the user if the sound cannot say where it comes from."""
+        if self.pictures.kind == "still" or (self.sound and self.sound.directional):
+            return None
+        what = f"its sound ({self.sound.basis})" if self.sound else "it is silent, so it"
+        return f"{self.path}: {what} carries no direction."
+
+    def summary(self) -> dict[str, Any]:
+        """What `avsal inspect` prints."""
+        pictures, geometry, sound = self.pictures, self.geometry, self.sound
+        picture_keys = ("kind", "codec", "width", "height", "rate", "duration")
+        sound_keys = ("track", "codec", "rate", "channels", "convention", "basis", "directional")
+        return {
+            "file": os.fspath(self.path),
+            **{key: getattr(pictures, key) for key in picture_keys},
+            **dataclasses.asdict(geometry),
+            "audio": sound
+            and {
+                "file": os.fspath(sound.path),
+                **{key: getattr(sound, key) for key in sound_keys},
+                "wyzx_channels": sound.picks,
+                "yaw": sound.yaw,
+            },
+        }
+
+
+def probe(path: Path, options: ReadOptions | None = None) -> Source:
+    """Reads a file's tags and samples its content, or says why it cannot be used."""
+    options = options or ReadOptions()
+    pictures = find_pictures(path, options.fps)
+    geometry = find_geometry(pictures, options)
+    sound = find_soundtrack(pictures, options)
+    if sound and sound.directional and any(geometry.pose) and options.audio_yaw is None:
+        raise UserError(
+            f"{path} asks players to turn its picture (yaw, pitch, roll = {geometry.pose}), so its "
+            "sound may not line up with the picture as stored. Pass --audio-yaw with the azimuth "
+            "that the microphone faces in the stored picture; `avsal inspect -o` shows the result."
+        )
+    return Source(pictures, geometry, sound)
