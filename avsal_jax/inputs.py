@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +16,8 @@ BANDS = len(BAND_EDGES) + 1
 MEL_BANDS = 64
 MEL_STEPS = 64
 MEL_FLOOR = 0.01  # The log-mel is ln(x + MEL_FLOOR).
+
+type TimedMap = tuple[float, Float32[np.ndarray, "H W"]]
 
 
 class Frame(NamedTuple):
@@ -52,6 +54,13 @@ class Inputs(NamedTuple):
     front: Float32[np.ndarray, "*B"]
     mirrored: Bool[np.ndarray, "*B"]
     front_prior: Bool[np.ndarray, "*B"]
+
+
+class Example(NamedTuple):
+    """Inputs, and the gaze on the window's own frames. NaN marks what is missing."""
+
+    inputs: Inputs
+    gaze: Float32[np.ndarray, "*B T viewers 2"]
 
 
 def window_inputs(frames: Sequence[Frame], front_prior: bool = True) -> Inputs:
@@ -174,3 +183,17 @@ def cut_windows[F: Timed](
     """
     for shot in _shots(frames) if needs.within_shots else [frames]:
         yield from _slide(_thinned(shot, needs), needs, stride or needs.window)
+
+
+def nearest_in_time[T](timed: Iterable[tuple[float, T]]) -> Callable[[float], T]:
+    """A look-up for rising times in a stream of (time, item). A tie goes to the earlier item."""
+    upcoming = iter(timed)
+    current, following = next(upcoming), next(upcoming, None)
+
+    def at(time: float) -> T:
+        nonlocal current, following
+        while following and following[0] - time < time - current[0] - 1e-6:
+            current, following = following, next(upcoming, None)
+        return current[1]
+
+    return at

@@ -12,6 +12,8 @@ both maps by cos(elevation) and applies the planar metrics, and takes KLD as (pr
 against 8-bit truth, to compare with published tables.
 """
 
+import functools
+
 import numpy as np
 from jaxtyping import Float
 
@@ -23,169 +25,203 @@ _EPSILON = 2.2e-16
 _FLAT = 1e-6  # A deviation below this share of the largest value is rounding, not structure.
 
 
-def _as_maps(maps: AnyArray) -> AnyArray:
-    """Floats scaled to a largest magnitude of 1, so that no square overflows or vanishes."""
-    maps = maps if hasattr(maps, "dtype") else np.asarray(maps)
-    if maps.ndim < 2:
-        raise ValueError(f"Maps must be [..., H, W], but got shape {maps.shape}.")
-    xp = namespace(maps)
-    maps = maps.astype(xp.promote_types(maps.dtype, np.float32), copy=False)
-    peak = xp.abs(maps).max(axis=(-2, -1), keepdims=True)
-    return maps / xp.where(peak > 0, peak, 1)
+@functools.cache
+def _areas(shape: tuple[int, int], dtype: np.dtype) -> Float[np.ndarray, " pixels"]:
+    return np.repeat(Grid(*shape).weights, shape[1]).astype(dtype)
 
 
-def _areas(maps: AnyArray) -> np.ndarray:
-    return Grid(*maps.shape[-2:]).weights.astype(maps.dtype)
+def _dot(first: AnyArray, second: AnyArray) -> AnyArray:
+    """Over the pixels. einsum stays on one thread, where BLAS would wake several for so little."""
+    xp = namespace(second if isinstance(first, np.ndarray) else first)
+    return xp.einsum("...p,...p->...", first, second)
 
 
-def _weighted(maps: AnyArray, convention: str) -> tuple[AnyArray, np.ndarray]:
-    """The maps that a convention compares, and the weight of each row's pixels."""
-    if convention not in CONVENTIONS:
-        raise unknown("metric convention", convention, CONVENTIONS)
-    maps = _as_maps(maps)
-    areas = _areas(maps)
-    if convention == "sphere":
-        return maps, areas
-    return maps * (areas / areas.max()), np.full_like(areas, areas.mean())
+class Prepared:
+    """Maps that keep what the metrics derive from them.
+
+    Any metric takes one in place of an array, so that a map which meets many others is
+    normalised once. Its arrays have the pixels on one axis.
+    """
+
+    def __init__(self, maps: AnyArray, convention: str = "sphere") -> None:
+        if convention not in CONVENTIONS:
+            raise unknown("metric convention", convention, CONVENTIONS)
+        maps = maps if hasattr(maps, "dtype") else np.asarray(maps)
+        if maps.ndim < 2:
+            raise ValueError(f"Maps must be [..., H, W], but got shape {maps.shape}.")
+        self.convention, self.shape, self._xp = convention, maps.shape, namespace(maps)
+        flat = maps.reshape(*maps.shape[:-2], maps.shape[-2] * maps.shape[-1])
+        flat = flat.astype(np.promote_types(maps.dtype, np.float32), copy=False)
+        lowest = flat.min(axis=-1, keepdims=True)
+        # At a largest magnitude of 1, no square overflows or vanishes.
+        scale = self._xp.maximum(flat.max(axis=-1, keepdims=True), -lowest)
+        scale = self._xp.where(scale > 0, scale, 1)
+        self.values, self._lowest = flat / scale, lowest / scale
+        self._areas = _areas(maps.shape[-2:], flat.dtype)
+
+    def _per_pixel(self, table: np.ndarray) -> np.ndarray:
+        return table.reshape((1,) * (self.values.ndim - 1) + table.shape)
+
+    @functools.cached_property
+    def weighted(self) -> tuple[AnyArray, np.ndarray]:
+        """The values that the convention compares, and each pixel's weight."""
+        if self.convention == "sphere":
+            return self.values, self._areas
+        cosines = self._per_pixel(self._areas / self._areas.max())
+        return self.values * cosines, np.full_like(self._areas, 1 / len(self._areas))
+
+    @functools.cached_property
+    def z_scores(self) -> AnyArray:
+        values, weights = self.weighted
+        # The first shift is exact, so that a constant map becomes zeros and not rounding noise.
+        shifted = values - values[..., :1]
+        centred = shifted - _dot(shifted, weights)[..., None]
+        variance = _dot(centred * centred, weights)[..., None]
+        return centred * ((variance > _FLAT**2) / self._xp.maximum(variance, _FLAT**2) ** 0.5)
+
+    @functools.cached_property
+    def shares(self) -> AnyArray:
+        """Each pixel's share of the attention, which is the same in both conventions."""
+        if self._xp is np and (self._lowest < -1e-3).any():
+            raise ValueError("SIM, BC, KLD and information gain need maps without negative values.")
+        masses = self._xp.maximum(self.values, 1e-20) * self._per_pixel(self._areas)
+        return masses / masses.sum(axis=-1, keepdims=True)
+
+    @functools.cached_property
+    def root_shares(self) -> AnyArray:
+        return self._xp.sqrt(self.shares)
+
+    @functools.cached_property
+    def log_shares(self) -> AnyArray:
+        return self._xp.log(self.shares + _EPSILON)
+
+    @functools.cached_property
+    def in_8_bits(self) -> "Prepared":
+        return Prepared((255 * self.values).round().reshape(self.shape), self.convention)
+
+    @functools.cached_property
+    def ranking(self) -> tuple[Float[np.ndarray, " pixels"], Float[np.ndarray, " pixels+1"]]:
+        """Of one map: its values in rising order, and the share of the sphere from each on."""
+        values, weights = self.weighted
+        order = np.argsort(values)
+        return values[order], np.append(np.cumsum(weights[order[::-1]], dtype=float)[::-1], 0)
+
+    def pixels_at(self, points: AnyArray) -> tuple[np.ndarray, np.ndarray]:
+        """The pixel of each point, and whether the point is there."""
+        points = np.asarray(points, float)
+        points = points.reshape(0, 2) if points.shape == (0,) else points
+        if points.ndim < 2 or points.shape[-1] != 2 or (np.abs(points - 0.5) > 1).any():
+            raise ValueError(f"Points must be [M, 2] as (u, v) in 0..1, but got {points!r}.")
+        present = ~np.isnan(points).any(axis=-1)
+        rows, columns = Grid(*self.shape[-2:]).pixels_at(np.where(present[..., None], points, 0))
+        return rows * self.shape[-1] + columns, present
+
+    def mean_at(self, values: np.ndarray, points: AnyArray) -> np.ndarray:
+        pixels, present = self.pixels_at(points)
+        rank = max(values.ndim, pixels.ndim)
+        values, pixels = (array[(None,) * (rank - array.ndim)] for array in (values, pixels))
+        found = np.take_along_axis(values, pixels, axis=-1)
+        return (found * present).sum(axis=-1) / np.maximum(present.sum(axis=-1), 1)
 
 
-def _total(maps: AnyArray, weights: np.ndarray) -> AnyArray:
-    return (maps.sum(axis=-1) @ weights)[..., None]
+def _prepared(maps: AnyArray, convention: str = "sphere") -> Prepared:
+    return maps if isinstance(maps, Prepared) else Prepared(maps, convention)
 
 
-def _z_scores(maps: AnyArray, convention: str) -> tuple[AnyArray, np.ndarray]:
-    maps, weights = _weighted(maps, convention)
-    xp = namespace(maps)
-    centred = maps - _total(maps, weights)
-    variance = _total(centred * centred, weights)
-    return centred * ((variance > _FLAT**2) / xp.sqrt(xp.maximum(variance, _FLAT**2))), weights
-
-
-def _shares(maps: AnyArray) -> AnyArray:
-    """Each pixel's share of the attention, which is the same in both conventions."""
-    maps = _as_maps(maps)
-    if isinstance(maps, np.ndarray) and maps.min(initial=0) < -_FLAT:
-        raise ValueError("SIM, BC, KLD and information gain need maps without negative values.")
-    maps = namespace(maps).maximum(maps, _EPSILON**2)
-    areas = _areas(maps)
-    return maps * (
-        np.broadcast_to(areas, (1,) * (maps.ndim - 2) + areas.shape) / _total(maps, areas)
-    )
-
-
-def _check_sizes(prediction: AnyArray, truth: AnyArray) -> None:
-    if np.shape(prediction)[-2:] != np.shape(truth)[-2:]:
+def _pair(
+    first: AnyArray, second: AnyArray, convention: str = "sphere"
+) -> tuple[Prepared, Prepared]:
+    first, second = _prepared(first, convention), _prepared(second, convention)
+    if first.shape[-2:] != second.shape[-2:]:
         raise ValueError(
-            f"The maps differ in size: {np.shape(prediction)} and {np.shape(truth)}. "
+            f"The maps differ in size: {first.shape} and {second.shape}. "
             "Bring them to one grid with avsal_jax.sphere.resize_maps."
         )
+    return first, second
 
 
 def cc(prediction: AnyArray, truth: AnyArray, convention: str = "sphere") -> AnyArray:
     """Pearson's correlation."""
-    _check_sizes(prediction, truth)
-    (first, weights), (second, _) = _z_scores(prediction, convention), _z_scores(truth, convention)
-    return _total(first * second, weights)[..., 0, 0]
+    predicted, true = _pair(prediction, truth, convention)
+    return _dot(predicted.z_scores * true.z_scores, true.weighted[1])
 
 
 def sim(prediction: AnyArray, truth: AnyArray) -> AnyArray:
     """The share of attention that both maps put in the same place."""
-    _check_sizes(prediction, truth)
-    predicted = _shares(prediction)
-    return namespace(predicted).minimum(predicted, _shares(truth)).sum(axis=(-2, -1))
+    predicted, true = _pair(prediction, truth)
+    return (predicted.shares + true.shares - abs(predicted.shares - true.shares)).sum(axis=-1) / 2
 
 
 def bc(prediction: AnyArray, truth: AnyArray) -> AnyArray:
     """The Bhattacharyya coefficient."""
-    _check_sizes(prediction, truth)
-    return (_shares(prediction) ** 0.5 * _shares(truth) ** 0.5).sum(axis=(-2, -1))
+    predicted, true = _pair(prediction, truth)
+    return _dot(predicted.root_shares, true.root_shares)
 
 
 def kld(prediction: AnyArray, truth: AnyArray, convention: str = "sphere") -> AnyArray:
     """The Kullback-Leibler divergence (truth ‖ prediction), in nats."""
-    _check_sizes(prediction, truth)
-    if convention == "published":
-        prediction, truth = (255 * _as_maps(truth)).round(), prediction
-    elif convention != "sphere":
-        raise unknown("metric convention", convention, CONVENTIONS)
-    predicted, true = _shares(prediction), _shares(truth)
-    ratio = (true + _EPSILON) / (predicted + _EPSILON)
-    return (true * namespace(ratio).log(ratio)).sum(axis=(-2, -1))
-
-
-def _pixels(maps: np.ndarray, points: AnyArray) -> tuple[np.ndarray, np.ndarray]:
-    """The flat index of each point's pixel, and whether the point is there."""
-    points = np.asarray(points, float)
-    points = points.reshape(0, 2) if points.shape == (0,) else points
-    if points.ndim < 2 or points.shape[-1] != 2 or (np.abs(points - 0.5) > 1.5).any():
-        raise ValueError(f"Points must be [M, 2] as (u, v) in 0..1, but got {points!r}.")
-    present = ~np.isnan(points).any(axis=-1)
-    rows, columns = Grid(*maps.shape[-2:]).pixels_at(np.nan_to_num(points))
-    return rows * maps.shape[-1] + columns, present
-
-
-def _mean_at(maps: np.ndarray, points: AnyArray) -> np.ndarray:
-    pixels, present = _pixels(maps, points)
-    leading = np.broadcast_shapes(maps.shape[:-2], pixels.shape[:-1])
-    flat = np.broadcast_to(maps, leading + maps.shape[-2:]).reshape(*leading, -1)
-    values = np.take_along_axis(flat, np.broadcast_to(pixels, leading + pixels.shape[-1:]), -1)
-    return (values * present).sum(axis=-1) / np.maximum(present.sum(axis=-1), 1)
+    predicted, true = _pair(prediction, truth, convention)
+    if true.convention == "published":
+        predicted, true = true.in_8_bits, predicted
+    return _dot(true.shares, true.log_shares - predicted.log_shares)
 
 
 def nss(prediction: AnyArray, points: AnyArray, convention: str = "sphere") -> np.ndarray:
     """Normalised scanpath saliency: the mean z-score of the map at the points."""
-    return _mean_at(_z_scores(np.asarray(prediction), convention)[0], points)
+    predicted = _prepared(prediction, convention)
+    return predicted.mean_at(np.asarray(predicted.z_scores), points)
 
 
 def information_gain(prediction: AnyArray, baseline: AnyArray, points: AnyArray) -> np.ndarray:
     """The bits for each point that `prediction` gains over `baseline`."""
-    _check_sizes(prediction, baseline)
-    predicted, expected = _shares(np.asarray(prediction)), _shares(np.asarray(baseline))
-    return _mean_at(np.log2((predicted + _EPSILON) / (expected + _EPSILON)), points)
+    predicted, expected = _pair(prediction, baseline)
+    gain = np.asarray(predicted.log_shares - expected.log_shares)
+    return predicted.mean_at(gain, points) / np.log(2)
 
 
-class Ranking:
-    """One map's pixels from most to least salient, to answer for many sets of points."""
-
-    def __init__(self, prediction: Float[np.ndarray, "H W"], convention: str = "sphere") -> None:
-        self._map, weights = _weighted(np.asarray(prediction), convention)
-        self._weights = np.repeat(weights.astype(float), self._map.shape[1])
-        order = np.argsort(-self._map, axis=None)
-        self._negated = -self._map.flat[order]
-        self._selected = np.concatenate([[0], np.cumsum(self._weights[order])])
-
-    def _place(self, points: AnyArray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The points' pixels, and the shares of the sphere above and not below each."""
-        pixels, present = _pixels(self._map, points)
-        negated = -self._map.flat[pixels[present]]
-        above = self._selected[np.searchsorted(self._negated, negated, "left")]
-        through = self._selected[np.searchsorted(self._negated, negated, "right")]
-        return pixels[present], above, through
-
-    def auc(self, points: AnyArray) -> float:
-        pixels, _, through = self._place(points)
-        fixated, first = np.unique(pixels, return_index=True)
-        unfixated = self._selected[-1] - self._weights[fixated].sum()
-        if not len(pixels) or unfixated < 1e-9:
-            return 0.5
-        levels = np.unique(through)[:, None]
-        hits = (through <= levels).mean(axis=1)
-        misses = (levels[:, 0] - (through[first] <= levels) @ self._weights[fixated]) / unfixated
-        return float(np.trapezoid(np.r_[0, hits, 1], np.r_[0, misses, 1]))
-
-    def roc(self, points: AnyArray, shares: Float[np.ndarray, " S"]) -> Float[np.ndarray, " S"]:
-        """The share of the points caught by selecting each of `shares` of the sphere."""
-        _, above, through = self._place(points)
-        if not len(above):
-            return shares
-        # Pixels of equal value are selected in no particular order.
-        return ((shares[:, None] - above) / (through - above)).clip(0, 1).mean(axis=1)
+def _place(predicted: Prepared, points: AnyArray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points' pixels on one map, and the shares of the sphere above and not below each."""
+    pixels, present = predicted.pixels_at(points)
+    ranked, selected = predicted.ranking
+    values = predicted.weighted[0][pixels[present]]
+    above, not_below = (selected[ranked.searchsorted(values, side)] for side in ("right", "left"))  # type: ignore[call-overload]
+    return pixels[present], above, not_below
 
 
-def auc(prediction: AnyArray, points: AnyArray, convention: str = "sphere") -> np.ndarray:
+def _auc_of_one(predicted: Prepared, points: AnyArray) -> float:
+    pixels, _, not_below = _place(predicted, points)
+    fixated, first = np.unique(pixels, return_index=True)
+    weights = predicted.weighted[1][fixated]
+    unfixated = predicted.ranking[1][0] - weights.sum(dtype=float)
+    if not len(pixels) or unfixated < 1e-9:
+        return 0.5
+    levels, level_of, counts = np.unique(not_below, return_inverse=True, return_counts=True)
+    hits = np.concatenate([[0], counts.cumsum() / len(pixels), [1]])
+    misses = (levels - np.bincount(level_of[first], weights).cumsum()) / unfixated
+    return float(np.trapezoid(hits, np.concatenate([[0], misses, [1]])))
+
+
+def auc(prediction: AnyArray, points: AnyArray, convention: str = "sphere") -> AnyArray:
     """AUC-Judd: thresholds at the points' values, against the area that no point falls on."""
+    if isinstance(prediction, Prepared):
+        return _auc_of_one(prediction, points)
     each = np.vectorize(
-        lambda one, where: Ranking(one, convention).auc(where), [float], signature="(h,w),(m,2)->()"
+        lambda one, where: _auc_of_one(Prepared(one, convention), where),
+        [float],
+        signature="(h,w),(m,k)->()",
     )
-    points = np.asarray(points, float)
-    return each(prediction, points if points.size else np.full((1, 2), np.nan))[()]
+    return each(prediction, points if np.size(points) else np.full((1, 2), np.nan))[()]
+
+
+def roc(
+    prediction: AnyArray,
+    points: AnyArray,
+    shares: Float[np.ndarray, " S"],
+    convention: str = "sphere",
+) -> Float[np.ndarray, " S"]:
+    """The share of the points caught by the most salient `shares` of the sphere, on one map."""
+    _, above, not_below = _place(_prepared(prediction, convention), points)
+    if not len(above):
+        return shares
+    # Pixels of equal value are selected in no particular order.
+    return ((shares[:, None] - above) / (not_below - above)).clip(0, 1).mean(axis=1)

@@ -15,8 +15,11 @@ from numpy.typing import ArrayLike
 from avsal_jax.errors import UserError
 
 
-def check_target(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
-    """Refuses an output that would replace an input, or anything else unless asked."""
+def check_target(path: Path, inputs: Iterable[Path], overwrite: bool, marker: str = "") -> None:
+    """Refuses an output that would replace an input, or anything else unless asked.
+
+    A folder is only ever replaced if it holds the file `marker`, which shows that it is an output.
+    """
     if not path.exists():
         return
     for source in inputs:
@@ -24,6 +27,8 @@ def check_target(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
             raise UserError(f"{path}: writing here would replace the input {source}. Change -o.")
         if source.exists() and source.samefile(path):
             raise UserError(f"{path} is the input {source} under another name. Change -o.")
+    if path.is_dir() and any(path.iterdir()) and not (path / marker).is_file():
+        raise UserError(f"{path} is a folder with other files, which is never replaced. Change -o.")
     if not overwrite:
         raise UserError(f"{path} already exists. Pass --overwrite to replace it, or change -o.")
 

@@ -1,13 +1,16 @@
 """Gaze and sound direction as layers for the overlay, to check a recording by eye."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
 from avsal_jax.inputs import Frame
-from avsal_jax.media.overlay import Layer
+from avsal_jax.media.frames import read_frames
+from avsal_jax.media.overlay import Layer, write_overlay
+from avsal_jax.media.source import Source
 from avsal_jax.sphere.grid import Grid, points_toward
 from avsal_jax.sphere.sound import energy_map, intensity
 
@@ -34,9 +37,10 @@ def _draw(frame: Frame, points: Float[np.ndarray, "viewers 2"]) -> Layer:
     return np.asarray(layer)
 
 
-def mark_layers(
-    frames: Iterable[Frame], gaze: Float[np.ndarray, "N viewers 2"] | None
-) -> Iterator[tuple[float, Layer]]:
-    """A green dot for each viewer, and a blue ring and glow where the sound comes from."""
-    for number, frame in enumerate(frames):
-        yield frame.time, _draw(frame, np.zeros((0, 2)) if gaze is None else gaze[number])
+def write_marked(
+    path: Path, source: Source, gaze: Float[np.ndarray, "N viewers 2"] | None, height: int | None
+) -> None:
+    """Writes the video with a green dot for each viewer and a blue ring at the sound."""
+    points = itertools.repeat(np.zeros((0, 2))) if gaze is None else gaze
+    frames = zip(read_frames(source, 16), points, strict=False)
+    write_overlay(path, source, ((frame.time, _draw(frame, own)) for frame, own in frames), height)

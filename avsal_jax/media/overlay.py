@@ -13,6 +13,7 @@ from jaxtyping import Float, UInt8
 
 from avsal_jax.background import ahead
 from avsal_jax.errors import UserError
+from avsal_jax.inputs import nearest_in_time
 from avsal_jax.media import pictures
 from avsal_jax.media.geometry import Flattener
 from avsal_jax.media.source import Source
@@ -97,15 +98,11 @@ def overlaid(
 ) -> Iterator[tuple[float, av.VideoFrame]]:
     """Each picture under the layer that is nearest to it in time."""
     flatten, compositor = Flattener(source.geometry, height, "yuv420p"), None
-    upcoming = iter(layers)
-    current = next(upcoming)
-    following = next(upcoming, None)
+    layer_at = nearest_in_time(layers)
     for time, frame in pictures.decode(source.pictures, start, end):
-        while following and abs(following[0] - time) < abs(current[0] - time):
-            current, following = following, next(upcoming, None)
         picture = flatten(frame)
         compositor = compositor or _Compositor(picture)
-        yield time, compositor(picture, current[1])
+        yield time, compositor(picture, layer_at(time))
 
 
 def write_overlay(

@@ -1,9 +1,7 @@
 """How a file is understood, decided before any of it is used."""
 
 import dataclasses
-import os
 from pathlib import Path
-from typing import Any
 
 from avsal_jax.errors import UserError
 from avsal_jax.media.geometry import Geometry, find_geometry
@@ -29,24 +27,6 @@ class Source:
             return None
         what = f"its sound ({self.sound.basis})" if self.sound else "it is silent, so it"
         return f"{self.path}: {what} carries no direction."
-
-    def summary(self) -> dict[str, Any]:
-        """What `avsal inspect` prints."""
-        pictures, geometry, sound = self.pictures, self.geometry, self.sound
-        picture_keys = ("kind", "codec", "width", "height", "rate", "duration")
-        sound_keys = ("track", "codec", "rate", "channels", "convention", "basis", "directional")
-        return {
-            "file": os.fspath(self.path),
-            **{key: getattr(pictures, key) for key in picture_keys},
-            **dataclasses.asdict(geometry),
-            "audio": sound
-            and {
-                "file": os.fspath(sound.path),
-                **{key: getattr(sound, key) for key in sound_keys},
-                "wyzx_channels": sound.picks,
-                "yaw": sound.yaw,
-            },
-        }
 
 
 def probe(path: Path, options: ReadOptions | None = None) -> Source:

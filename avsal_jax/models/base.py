@@ -9,6 +9,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from avsal_jax import models
@@ -47,9 +48,9 @@ class SaliencyModel(nn.Module):
         raise NotImplementedError
 
     @property
-    def height_multiple(self) -> int:
-        """What `height` must be divisible by."""
-        return 1
+    def multiples(self) -> dict[str, int]:
+        """Settings that must be a positive multiple of something, and of what, in checking order."""
+        return {}
 
     def logits(self, inputs: Inputs, train: bool) -> Float[Array, "B maps H W"]:
         raise NotImplementedError
@@ -98,13 +99,13 @@ def build_model(
     if precision == "auto":
         precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
     model = model_class(**fields, dtype=jnp.dtype(precision), remat=remat)
-    multiple = model.height_multiple
-    if model.height % multiple:
-        nearest = max(round(model.height / multiple), 1) * multiple
-        raise UserError(
-            f"model.height is {model.height}, but this model needs a multiple of {multiple}. "
-            f"The nearest is {nearest}."
-        )
+    for key, multiple in model.multiples.items():
+        for value in np.atleast_1d(getattr(model, key)):
+            if value <= 0 or value % multiple:
+                raise UserError(
+                    f"model.{key} is {value}, but must be a positive multiple of {multiple}. "
+                    f"The nearest is {max(round(value / multiple), 1) * multiple}."
+                )
     return model
 
 

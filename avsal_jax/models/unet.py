@@ -75,8 +75,8 @@ class Model(SaliencyModel):
         return Needs(self.height, self.window, self.frame_stride, sound=sound)
 
     @property
-    def height_multiple(self) -> int:
-        return 2 ** len(self.channels)
+    def multiples(self) -> dict[str, int]:
+        return {"channels": 1, "audio_width": 1, "mel_steps": 1, "height": 2 ** len(self.channels)}
 
     def logits(self, inputs: Inputs, train: bool) -> Float[Array, "B 1 H W"]:
         channels = [max(round(count * self.width), 1) for count in self.channels]

@@ -1,0 +1,195 @@
+"""What is stored and how it is restored.
+
+A checkpoint is a folder: `checkpoint.json` (format version, config, progress, checksums), and the
+orbax trees `variables` and, unless it was exported, `optimizer`. A work folder keeps its
+checkpoints in `checkpoints/STEP`.
+"""
+
+import dataclasses
+import itertools
+import json
+import logging
+import shutil
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from avsal_jax import outputs
+from avsal_jax.errors import UserError
+
+FORMAT_VERSION = 1
+SHIPPED = Path(__file__).parent / "shipped"
+_RECORD = "checkpoint.json"
+log = logging.getLogger(__name__)
+
+
+class DamagedCheckpoint(UserError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"The checkpoint {path} is damaged ({str(cause)[:120]}). Restore a copy.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """Where a run stands.
+
+    Attributes:
+        dataset: The identity of the data that it trains on.
+        schedule_steps: The length of its learning-rate schedule, fixed when it began.
+        best_step: The checkpoint with the best validation CC so far, if any was validated.
+    """
+
+    step: int = 0
+    dataset: str = ""
+    schedule_steps: int = 0
+    best_step: int | None = None
+    best_score: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    config: dict[str, Any]
+    variables: dict[str, Any]
+    progress: Progress = Progress()
+    optimizer: dict[str, Any] | None = None
+
+
+def _checksum(tree: Any) -> int:
+    total = 0
+    for leaf in jax.tree.leaves(tree):
+        total = zlib.crc32(np.ascontiguousarray(leaf).view(np.uint8), total)
+    return total
+
+
+def _alone() -> ocp.Context:
+    """Every process holds the whole state, so none needs to wait for the others."""
+    context, me = ocp.Context(), jax.process_index()
+    context.multiprocessing.primary_host = me
+    context.multiprocessing.active_processes = {me}
+    context.multiprocessing.barrier_sync_key_prefix = f"process{me}"
+    return context
+
+
+def save(path: Path, checkpoint: Checkpoint) -> None:
+    """Writes a checkpoint that appears whole or not at all."""
+    trees = {"variables": checkpoint.variables, "optimizer": checkpoint.optimizer}
+    trees = {name: jax.tree.map(np.asarray, tree) for name, tree in trees.items() if tree}
+    record = {
+        "format_version": FORMAT_VERSION,
+        "config": checkpoint.config,
+        "progress": dataclasses.asdict(checkpoint.progress),
+        "checksums": {name: _checksum(tree) for name, tree in trees.items()},
+    }
+    try:
+        with outputs.whole(path.absolute()) as scratch, _alone():
+            scratch.mkdir()
+            for name, tree in trees.items():
+                ocp.save(scratch / name, tree)
+            (scratch / _RECORD).write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+    except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError.
+        raise UserError(
+            f"The checkpoint {path} could not be written ({str(error)[:200]}). Earlier ones are "
+            "intact: free some disk space and run the same command again."
+        ) from None
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((path / _RECORD).read_text(encoding="utf-8"))
+        version = int(record["format_version"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise DamagedCheckpoint(path, error) from None
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path} has format {version}, from a newer avsal_jax. Upgrade avsal_jax.")
+    return record
+
+
+def read(path: Path, with_optimizer: bool = False) -> Checkpoint:
+    """One checkpoint, verified. It holds only arrays and JSON, so no code of its author runs."""
+    record, trees = _read_record(path), {}
+    if with_optimizer and "optimizer" not in record["checksums"]:
+        raise UserError(f"{path} was exported and cannot be resumed. Use it as train.init_from.")
+    for name in ("variables", "optimizer") if with_optimizer else ("variables",):
+        try:
+            with _alone():
+                stored = ocp.load((path / name).absolute())
+        except Exception as error:  # orbax and tensorstore raise many kinds for a bad file.
+            raise DamagedCheckpoint(path, error) from None
+        # orbax gives scalars back as Python numbers.
+        trees[name] = jax.tree.map(lambda x: np.asarray(x, jax.numpy.result_type(x)), stored)
+        if _checksum(trees[name]) != record["checksums"][name]:
+            raise DamagedCheckpoint(path, f"the checksum of its {name} differs")
+    return Checkpoint(record["config"], progress=Progress(**record["progress"]), **trees)
+
+
+def step_path(workdir: Path, step: int) -> Path:
+    return workdir / "checkpoints" / str(step)
+
+
+def saved_steps(workdir: Path) -> list[int]:
+    """Newest first."""
+    names = (path.name for path in workdir.glob("checkpoints/*"))
+    return sorted((int(name) for name in names if name.isdigit()), reverse=True)
+
+
+def _best_first(workdir: Path) -> Iterator[int]:
+    for step in saved_steps(workdir):
+        try:
+            best = _read_record(step_path(workdir, step))["progress"]["best_step"]
+        except DamagedCheckpoint:
+            best = None
+        yield from [step] if best is None else [best, step]
+
+
+def _first_intact(workdir: Path, steps: list[int], with_optimizer: bool) -> Checkpoint:
+    for step in steps[:-1]:
+        try:
+            return read(step_path(workdir, step), with_optimizer)
+        except DamagedCheckpoint as error:
+            log.warning("%s Using another checkpoint.", str(error).removesuffix(" Restore a copy."))
+    return read(step_path(workdir, steps[-1]), with_optimizer)
+
+
+def restore(source: str | Path | None = None) -> Checkpoint:
+    """A checkpoint folder, a work folder's best checkpoint, or the shipped model ("shipped")."""
+    path = SHIPPED if source in (None, "shipped") else Path(source or ".").expanduser()
+    if (path / _RECORD).exists():
+        return read(path)
+    if steps := list(dict.fromkeys(_best_first(path))):
+        return _first_intact(path, steps, with_optimizer=False)
+    raise UserError(f"{path} holds no checkpoint. Name the --workdir of a training run.")
+
+
+def latest(workdir: Path) -> Checkpoint | None:
+    """The newest intact checkpoint with its optimiser state, or None if nothing was saved."""
+    steps = saved_steps(workdir)
+    return _first_intact(workdir, steps, with_optimizer=True) if steps else None
+
+
+def tidy(workdir: Path, step: int) -> None:
+    """Keeps `step`, the checkpoint before it and the best of each, and clears killed saves away."""
+    steps = saved_steps(workdir)
+    for damaged in (step_path(workdir, other) for other in steps if other > step):
+        shutil.rmtree(damaged.with_suffix(".damaged"), ignore_errors=True)
+        damaged.rename(damaged.with_suffix(".damaged"))
+    steps = [other for other in steps if other <= step]
+    kept = set(steps[:2]) | set(itertools.islice(_best_first(workdir), 4))
+    for old in (step_path(workdir, other) for other in steps if other not in kept):
+        old.rename(old.with_name(f".partial-{old.name}"))
+    for leftover in workdir.glob("checkpoints/.partial-*"):
+        shutil.rmtree(leftover)
+
+
+def export(source: str | Path, target: Path, overwrite: bool = False) -> None:
+    """Writes only what inference and fine-tuning need, without this machine's paths."""
+    outputs.check_target(target, [Path(source)], overwrite, marker=_RECORD)
+    checkpoint = restore(source)
+    config = checkpoint.config
+    config["data"] |= {"manual_dir": "", "data_dir": ""}
+    config["train"] |= {"init_from": ""}
+    config["evaluation"] |= {"manual_dir": "", "checkpoint": ""}
+    save(target, checkpoint)

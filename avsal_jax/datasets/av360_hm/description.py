@@ -1,0 +1,41 @@
+"""360AV-HM: head movements under three audio conditions."""
+
+import dataclasses
+from pathlib import Path
+
+from avsal_jax.datasets.description import Description, Recording
+from avsal_jax.datasets.settings import Settings
+from avsal_jax.gaze.reading import GazeFormat, read_gaze
+from avsal_jax.gaze.samples import Gaze
+from avsal_jax.media.options import ReadOptions
+
+
+class Dataset(Description):
+    summary = "360° videos with head tracking, seen silent, in mono and in ambisonics."
+    layout = "videos/CONDITION/VIDEO.mp4 and CONDITION/VIDEO/VIEWER.csv (ambix, mono or none)."
+    citation = "Chao et al., Audio-Visual Perception of Omnidirectional Video for Virtual Reality Applications, 2020."
+    licence = "None stated; ask the authors."
+    defaults = Settings(
+        GazeFormat(time="time", x="2dmu", y="2dmv"),
+        ReadOptions(projection="equirectangular", stereo="mono"),
+    )
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        super().__init__(folder, settings)
+        self._condition = self.condition("ambix", "mono", "none")
+        convention = settings.media.audio_format or (
+            "ambix" if self._condition == "ambix" else "plain"
+        )
+        media = dataclasses.replace(settings.media, audio_format=convention)
+        self.settings = dataclasses.replace(settings, media=media)
+
+    def recordings(self) -> list[Recording]:
+        tables = self.files((".csv",), self._condition)
+        return [
+            Recording(name, path, tuple(table for table in tables if table.parent.name == name))
+            for name, path in (self.videos(self._condition) or self.videos()).items()
+        ]
+
+    def read_gaze(self, recording: Recording) -> Gaze:
+        parts = [read_gaze(path, self.settings.gaze, viewer=path.stem) for path in recording.gaze]
+        return Gaze.joined(str(recording.gaze[0].parent), parts)

@@ -1,0 +1,218 @@
+"""The tfds builder that every dataset shares."""
+
+import abc
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import re
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, ClassVar
+
+import filelock
+import numpy as np
+import tensorflow_datasets as tfds
+from tqdm import tqdm
+
+from avsal_jax.datasets import store
+from avsal_jax.datasets.description import Description
+from avsal_jax.datasets.fingerprints import Sources
+from avsal_jax.datasets.staging import Stage
+from avsal_jax.datasets.survey import describe, survey
+from avsal_jax.errors import UserError
+from avsal_jax.inputs import BANDS, MEL_BANDS, MEL_STEPS
+
+_VIDEOS_AT_ONCE = min(os.cpu_count() or 1, 8)  # Each decoder has threads of its own.
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(eq=False)
+class FrameConfig(tfds.core.BuilderConfig):
+    """Named HEIGHTxWIDTH, with `_firstN` added for a build of N videos a split."""
+
+    height: int = dataclasses.field(init=False)
+    max_videos: int = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        match = re.fullmatch(r"(\d+)x(\d+)(?:_first(\d+))?", self.name)
+        if not match or int(match[2]) != 2 * int(match[1]):
+            raise UserError(f"The builder config {self.name!r} should be a 1:2 size, like 128x256.")
+        self.height, self.max_videos = int(match[1]), int(match[3] or 0)
+
+    @staticmethod
+    def name_for(height: int, max_videos: int) -> str:
+        return f"{height}x{2 * height}" + (f"_first{max_videos}" if max_videos else "")
+
+
+class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
+    """One record for each frame, in order, and an index of times and gaze beside them."""
+
+    VERSION = tfds.core.Version(f"{store.FORMAT_VERSION}.0.0")
+    BUILDER_CONFIGS: ClassVar = [FrameConfig(name="128x256")]
+    MANUAL_DOWNLOAD_INSTRUCTIONS = "docs/datasets.md gives the layout of each raw folder."
+
+    @property
+    @abc.abstractmethod
+    def description(self) -> type[Description]: ...
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"file_format": "array_record"})
+
+    def _create_builder_config(self, builder_config: Any, version: Any) -> FrameConfig:
+        """Any size is a valid config, yet `tfds build` without one makes only the default."""
+        return FrameConfig(name=getattr(builder_config, "name", builder_config) or "128x256")
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        def tensor(dtype: type, *shape: int | None) -> tfds.features.Tensor:
+            return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="bytes")
+
+        height = self.builder_config.height
+        features = {
+            "video": tfds.features.Text(),
+            "time": tensor(np.float64),
+            "cut": np.bool_,
+            "picture": tensor(np.uint8, height, 2 * height, 3),
+            "moments": tensor(np.float32, BANDS, 4, 4),
+            "mel": tensor(np.float32, MEL_STEPS, MEL_BANDS),
+            "gaze": tensor(np.float32, None, 2),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=self.description.summary,
+            features=tfds.features.FeaturesDict(features),
+            citation=self.description.citation,
+            license=self.description.licence or None,
+            disable_shuffling=True,
+        )
+
+    def download_and_prepare(self, *, download_config: Any = None, **kwargs: Any) -> None:
+        """Builds unless a build of the same sources and settings is there."""
+        config = download_config or tfds.download.DownloadConfig()
+        config = dataclasses.replace(config, try_download_gcs=False)
+        if config.max_examples_per_split is not None:
+            raise UserError(
+                "A build holds whole videos. For a small one, pass --config 128x256_first2."
+            )
+        built, root = Path(self.data_dir), Path(self.data_dir_root)
+        if not (folder := config.manual_dir or self.description.embedded(root)):
+            raise UserError(
+                f"Building {self.name} needs --manual_dir with {self.description.layout}"
+            )
+        description = describe(self.description, Path(folder).expanduser().resolve())
+        sources = Sources.of(description, memo=built.parent / "stamps.json")
+
+        def is_current() -> bool:
+            manifest = store.read_manifest(built) or {}
+            return manifest.get("identity") == sources.identity and not rebuild
+
+        rebuild = config.download_mode.overwrite_dataset
+        if is_current():
+            return
+        built.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(built.parent / "build.lock"):
+            if is_current():  # Another process has built it meanwhile.
+                return
+            self._on_beam = bool(config.beam_options or config.beam_runner)
+            self._plan(sources, built, None if rebuild else store.read_manifest(built))
+            self._decode_all()
+            self._clear(built)
+            with contextlib.redirect_stdout(sys.stderr):
+                super().download_and_prepare(
+                    download_config=config, **kwargs | {"file_format": None}
+                )
+            shutil.rmtree(built.parent / "staging")
+
+    def _plan(self, sources: Sources, built: Path, stale: dict[str, Any] | None) -> None:
+        """Checks the raw folder, and sets the stages and the manifest."""
+        folder, height = sources.description.folder, self.builder_config.height
+        if stale and stale["folder"] != os.fspath(folder):
+            raise UserError(
+                f"{built} was built from {stale['folder']}, and {folder} holds other data. "
+                "Choose another data_dir, or delete that build."
+            )
+        if stale:
+            log.warning("Files or settings in %s have changed; building %s again.", folder, built)
+        self._stages, entries = [], []
+        for number, job in enumerate(survey(sources.description, self.builder_config.max_videos)):
+            entry = {"name": job.name, "split": job.split} | sources.media_of(job.name)
+            self._stages.append(
+                Stage(job, number, height, built.parent / "staging" / entry["frames_key"])
+            )
+            entries.append(entry)
+        if stale:
+            self._salvage(built, stale)
+        self._manifest = {
+            "format_version": store.FORMAT_VERSION,
+            "name": self.name,
+            "height": height,
+            "identity": sources.identity,
+            "folder": os.fspath(folder),
+            "settings": sources.settings,
+            "videos": entries,
+        }
+
+    def _salvage(self, built: Path, old: dict[str, Any]) -> None:
+        """Takes unchanged videos' frames from the stale build, so that they are not decoded again."""
+        keys = (entry["frames_key"] for entry in old["videos"])
+        videos = dict(zip(keys, store.BuiltDataset(built).split("all"), strict=True))
+        for stage in self._stages:
+            if stage.path.name in videos and not stage.path.exists():
+                stage.write(videos[stage.path.name].frames())
+
+    def _decode_all(self) -> None:
+        if self._on_beam:
+            return
+
+        def attempt(stage: Stage) -> str | None:
+            try:
+                stage.run()
+                stage.index()
+            except UserError as error:
+                return f"- {error}"
+            return None
+
+        pool = ThreadPoolExecutor(_VIDEOS_AT_ONCE)
+        try:
+            results = tqdm(
+                pool.map(attempt, self._stages), "Decoding", len(self._stages), unit="video"
+            )
+            if problems := [problem for problem in results if problem]:
+                raise UserError("\n".join(["Some videos failed; the others are kept:", *problems]))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _clear(self, built: Path) -> None:
+        """Removes a stale build and what killed builds left. The rename keeps it all or nothing."""
+        if built.exists():
+            built.rename(built.with_name(f"incomplete.stale{os.getpid()}"))
+            del self.info  # It has cached the stale build's splits.
+            self.info.set_file_format("array_record")
+        for leftover in built.parent.glob("incomplete.*"):
+            shutil.rmtree(leftover)
+
+    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
+        splits = dict.fromkeys(stage.job.split for stage in self._stages)
+        return {split: self._generate_examples(split) for split in splits}
+
+    def _generate_examples(self, split: str) -> Any:
+        stages = [stage for stage in self._stages if stage.job.split == split]
+        if self._on_beam:
+            beam = tfds.core.lazy_imports.apache_beam
+            return beam.Create(stages) | beam.FlatMap(Stage.examples)
+        return (example for stage in stages for example in stage.examples())
+
+    def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
+        super()._download_and_prepare(dl_manager, download_config)
+        # tfds renames this folder into place afterwards, so the index appears with the records.
+        folder = Path(self.data_dir)
+        index: dict[str, Any] = {
+            f"{stage.number}/{name}": array
+            for stage in self._stages
+            for name, array in stage.index().items()
+        }
+        np.savez(folder / store.INDEX, **index)
+        (folder / store.MANIFEST).write_text(json.dumps(self._manifest, indent=1), encoding="utf-8")

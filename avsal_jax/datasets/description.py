@@ -1,0 +1,102 @@
+"""What a dataset has to say about itself, and helpers for finding its files."""
+
+import abc
+import dataclasses
+import importlib
+import os
+import pkgutil
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from avsal_jax import datasets
+from avsal_jax.datasets.settings import Settings
+from avsal_jax.errors import UserError, unknown
+from avsal_jax.gaze.samples import Gaze
+from avsal_jax.media.pictures import VIDEO_SUFFIXES
+
+SOUND_SUFFIXES = (".wav", ".flac", ".amb")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """One video's files. A part that was not found is None or empty."""
+
+    name: str
+    video: Path | None
+    gaze: tuple[Path, ...]
+    audio: Path | None = None
+
+
+class Description(abc.ABC):
+    """A raw folder of one dataset, read with its settings."""
+
+    summary: ClassVar[str]
+    layout: ClassVar[str]
+    citation: ClassVar[str] = ""
+    licence: ClassVar[str] = ""
+    defaults: ClassVar[Settings] = Settings()
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self.folder, self.settings = folder, settings
+
+    @abc.abstractmethod
+    def recordings(self) -> list[Recording]: ...
+
+    @abc.abstractmethod
+    def read_gaze(self, recording: Recording) -> Gaze: ...
+
+    def splits(self, names: Sequence[str]) -> dict[str, str]:
+        """Each video's split, unless the user lists them. By default 70/15/15, in hashed order."""
+        order = sorted(names, key=lambda name: zlib.crc32(name.encode(errors="replace")))
+        held_out = max(round(0.15 * len(names)), 1)
+        splits = (["test"] * held_out + ["validation"] * held_out)[: len(names) - 1]
+        return dict.fromkeys(names, "train") | dict(zip(order, splits, strict=False))
+
+    @classmethod
+    def embedded(cls, data_dir: Path) -> Path | None:
+        """The raw folder of a dataset that needs no download, made if it is missing."""
+        return None
+
+    def condition(self, *choices: str) -> str:
+        """The viewing condition that dataset.toml asks for; by default the first."""
+        asked = (self.settings.gaze.condition or choices[0]).lower()
+        if asked not in choices:
+            raise unknown("gaze condition", asked, choices)
+        return asked
+
+    def files(self, suffixes: Collection[str], *within: str) -> list[Path]:
+        """Files at any depth, under folders named `within`. Copies of a dataset nest differently."""
+        return [
+            path
+            for path in walk(self.folder)
+            if path.suffix.lower() in suffixes
+            and set(within) <= {part.lower() for part in path.relative_to(self.folder).parts[:-1]}
+        ]
+
+    def by_stem(self, suffixes: Collection[str], *within: str) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for path in self.files(suffixes, *within):
+            if found.setdefault(path.stem, path) != path:
+                raise UserError(f"{found[path.stem]} and {path} share one name. Remove one.")
+        return found
+
+    def videos(self, *within: str) -> dict[str, Path]:
+        return self.by_stem(VIDEO_SUFFIXES, *within)
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """Every file below a folder, in a fixed order, without what operating systems leave there."""
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        yield from (
+            Path(parent, name) for name in sorted(files) if not name.startswith((".", "~$"))
+        )
+
+
+def description_of(name: str) -> type[Description]:
+    names = [module.name for module in pkgutil.iter_modules(datasets.__path__) if module.ispkg]
+    if name not in names:
+        raise unknown("dataset", name, names)
+    return importlib.import_module(f"{datasets.__name__}.{name}.description").Dataset

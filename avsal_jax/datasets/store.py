@@ -1,0 +1,139 @@
+"""Reading a built dataset. docs/datasets.md describes the format."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow_datasets as tfds
+from array_record.python.array_record_data_source import ArrayRecordDataSource
+from jaxtyping import Bool, Float, Float32
+from tensorflow_datasets.proto import tf_example_pb2
+
+from avsal_jax.errors import UserError
+from avsal_jax.gaze.samples import has_gaze
+from avsal_jax.inputs import BANDS, MEL_BANDS, MEL_STEPS, Frame
+from avsal_jax.media.options import ReadOptions
+
+FORMAT_VERSION = 1
+MANIFEST, INDEX = "manifest.json", "index.npz"
+
+
+class Mark(NamedTuple):
+    """A frame that has not been read."""
+
+    time: float
+    cut: bool
+    number: int
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Video:
+    """One video of a split.
+
+    Attributes:
+        gaze: NaN where it was lost or trimmed away.
+        source: The file that it was built from, which may be gone.
+        options: How that file was read.
+    """
+
+    name: str
+    times: Float[np.ndarray, " N"]
+    cuts: Bool[np.ndarray, " N"]
+    gaze: Float32[np.ndarray, "N viewers 2"]
+    height: int
+    records: Any
+    first_record: int
+    source: Path
+    options: ReadOptions
+
+    @functools.cached_property
+    def watched(self) -> Bool[np.ndarray, " N"]:
+        return has_gaze(self.gaze)
+
+    def marks(self) -> list[Mark]:
+        return list(map(Mark, self.times.tolist(), self.cuts.tolist(), range(len(self.times))))
+
+    def read(self, numbers: Sequence[int]) -> list[Frame]:
+        distinct = sorted(set(numbers))
+        records = self.records.__getitems__([self.first_record + number for number in distinct])
+        frames = dict(zip(distinct, map(self._frame, distinct, records), strict=True))
+        return [frames[number] for number in numbers]
+
+    def frames(self) -> Iterator[Frame]:
+        for start in range(0, len(self.times), 32):
+            yield from self.read(range(start, min(start + 32, len(self.times))))
+
+    def _frame(self, number: int, record: bytes) -> Frame:
+        # Taking the bytes straight from the proto is several times faster than tfds' decoding.
+        fields = tf_example_pb2.Example.FromString(record).features.feature
+
+        def array(name: str, dtype: type, *shape: int) -> np.ndarray:
+            return np.frombuffer(fields[name].bytes_list.value[0], dtype).reshape(shape)
+
+        return Frame(
+            float(self.times[number]),
+            bool(self.cuts[number]),
+            array("picture", np.uint8, self.height, 2 * self.height, 3),
+            array("moments", np.float32, BANDS, 4, 4),
+            array("mel", np.float32, MEL_STEPS, MEL_BANDS),
+        )
+
+
+def read_manifest(path: Path) -> dict[str, Any] | None:
+    """What a finished build says about itself. None if there is none at `path`."""
+    if not (path / MANIFEST).is_file():
+        return None
+    manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{path} was built by a newer avsal_jax. Upgrade it, or build elsewhere.")
+    return manifest
+
+
+class BuiltDataset:
+    """A finished build, by split.
+
+    Attributes:
+        identity: Stands for the content of its sources and its settings, wherever they lie.
+    """
+
+    def __init__(self, path: Path) -> None:
+        manifest = read_manifest(path)
+        if manifest is None:
+            raise UserError(f"{path} holds no finished build. Delete the folder and build again.")
+        self.path, self.name, self.identity = path, manifest["name"], manifest["identity"]
+        self.splits: dict[str, list[Video]] = {}
+        folder, info = Path(manifest["folder"]), tfds.builder_from_directory(path).info
+        records = {
+            name: ArrayRecordDataSource(part.file_instructions)
+            for name, part in info.splits.items()
+        }
+        used = dict.fromkeys(records, 0)
+        with np.load(path / INDEX) as index:
+            for number, entry in enumerate(manifest["videos"]):
+                split, audio = entry["split"], entry["audio"] and folder / entry["audio"]
+                video = Video(
+                    name=entry["name"],
+                    **{name: index[f"{number}/{name}"] for name in ("times", "cuts", "gaze")},
+                    height=manifest["height"],
+                    records=records[split],
+                    first_record=used[split],
+                    source=folder / entry["video"],
+                    options=ReadOptions(**manifest["settings"]["media"], audio=audio),
+                )
+                self.splits.setdefault(split, []).append(video)
+                used[split] += len(video.times)
+
+    def split(self, name: str) -> list[Video]:
+        """The videos of "train", "validation", "test" or "all"."""
+        if name == "all":
+            return [video for videos in self.splits.values() for video in videos]
+        if name not in self.splits:
+            raise UserError(
+                f"The dataset at {self.path} has no {name} split, only: {', '.join(self.splits)}. "
+                "List one in splits.csv or dataset.toml, or choose another split."
+            )
+        return self.splits[name]

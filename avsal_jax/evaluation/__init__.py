@@ -1,0 +1,1 @@
+"""Scoring maps against recorded gaze, beside baselines, and reporting the result."""

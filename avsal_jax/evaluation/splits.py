@@ -1,0 +1,157 @@
+"""Evaluating a checkpoint on a dataset's split."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from avsal_jax import checkpoints, hosts
+from avsal_jax.datasets.batches import turn_inputs
+from avsal_jax.datasets.prepare import prepare_dataset
+from avsal_jax.datasets.store import BuiltDataset, Video
+from avsal_jax.evaluation import baselines, report
+from avsal_jax.evaluation.scoring import MODEL, VideoScores, Watched, mean_cc, score_video
+from avsal_jax.inference import writers
+from avsal_jax.inference.predictor import Predictor, predictor_for
+from avsal_jax.inputs import Frame, Inputs, TimedMap
+from avsal_jax.media.source import probe
+
+type Predictions = Mapping[str, Iterable[TimedMap]]
+log = logging.getLogger(__name__)
+
+
+def evaluation_dataset(config: ConfigDict, height: int) -> BuiltDataset:
+    """The dataset that `evaluation` names, or else the one in `data`."""
+    data, asked = config.data.to_dict(), config.evaluation
+    if asked.dataset or asked.manual_dir:
+        data |= {"name": asked.dataset or data["name"], "manual_dir": asked.manual_dir}
+    return prepare_dataset(data, height)
+
+
+def score_split(
+    dataset: BuiltDataset, split: str, predict: Callable[[Video], Predictions], convention: str
+) -> list[VideoScores]:
+    """Scores what `predict` gives for each video, beside the baselines."""
+    videos = dataset.split(split)
+    fixed = {"baselines/equator_prior": [(0.0, baselines.equator_prior())]}
+    if split in ("validation", "test") and "train" in dataset.splits:
+        fixed["baselines/mean_training_map"] = [
+            (0.0, baselines.mean_gaze_map(dataset.split("train")))
+        ]
+
+    with tqdm(total=len(videos), desc="Scoring", unit="video", disable=not hosts.is_first()) as bar:
+
+        def score(video: Video) -> VideoScores:
+            watched = Watched(video.name, video.times, video.gaze, video.frames())
+            scores = score_video(watched, {**predict(video), **fixed}, convention)
+            bar.update(min(jax.process_count(), len(videos) - bar.n))
+            return scores
+
+        return hosts.shared_map(score, videos)
+
+
+def validation_cc(predictor: Predictor, videos: Sequence[Video]) -> float:
+    def score(video: Video) -> float:
+        return mean_cc(
+            Watched(video.name, video.times, video.gaze), predictor.stream(video.frames())
+        )
+
+    return float(np.mean(hosts.shared_map(score, videos)))
+
+
+def _without_direction(inputs: Inputs) -> Inputs:
+    omni = np.zeros((4, 4), np.float32)
+    omni[0, 0] = 1
+    return inputs._replace(moments=inputs.moments * omni)
+
+
+def _frozen(inputs: Inputs) -> Inputs:
+    middle = inputs.frames[len(inputs.frames) // 2]
+    return inputs._replace(frames=np.broadcast_to(middle, inputs.frames.shape))
+
+
+def _with_spectrogram_of(video: Video, donor: Video) -> Iterator[Frame]:
+    """A video that is its own donor hears itself half of its length later."""
+    endless = itertools.chain.from_iterable(donor.frames() for _ in itertools.count())
+    donated = itertools.islice(endless, len(donor.times) // 2 if donor is video else 0, None)
+    for frame, other in zip(video.frames(), donated, strict=False):
+        yield frame._replace(mel=other.mel)
+
+
+def _under_yaw(predictor: Predictor, video: Video, degrees: int) -> Iterator[TimedMap]:
+    """Turns the video unknown to the model, and its maps back, which is to turn the gaze along."""
+    columns = 2 * predictor.model.needs.height * degrees // 360
+    for time, saliency in predictor.stream(video.frames(), edit=lambda x: turn_inputs(x, columns)):
+        yield time, np.roll(saliency, -saliency.shape[1] * degrees // 360, axis=1)
+
+
+def _model_predictions(
+    predictor: Predictor, videos: Sequence[Video], asked: ConfigDict
+) -> Callable[[Video], Predictions]:
+    ring = [videos[number] for number in np.random.default_rng(0).permutation(len(videos))]
+    donors = dict(zip(ring, ring[1:] + ring[:1], strict=True))
+    needs = predictor.model.needs
+
+    def predict(video: Video) -> Predictions:
+        # None stands for a change that this model cannot notice.
+        streams: dict[str, Iterator[TimedMap] | None] = {MODEL: None}
+        if asked.without:
+            swapped = _with_spectrogram_of(video, donors[video])
+            for name, matters, stream in (
+                (
+                    "aem",
+                    "aem" in needs.sound,
+                    predictor.stream(video.frames(), edit=_without_direction),
+                ),
+                ("spectrogram", "spectrogram" in needs.sound, predictor.stream(swapped)),
+                (
+                    "motion",
+                    needs.context + needs.window > 1,
+                    predictor.stream(video.frames(), edit=_frozen),
+                ),
+            ):
+                streams[f"without/{name}"] = stream if matters else None
+        for degrees in (0, 90, 180, 270) if asked.yaw_shifts else ():
+            streams[f"yaw/{degrees}"] = _under_yaw(predictor, video, degrees) if degrees else None
+        copies = iter(
+            itertools.tee(predictor.stream(video.frames()), list(streams.values()).count(None))
+        )
+        return {name: stream or next(copies) for name, stream in streams.items()}
+
+    return predict
+
+
+def _write_overlay(predictor: Predictor, video: Video, path: Path) -> None:
+    if video.source.exists():
+        view = writers.View(probe(video.source, video.options), end=video.times[-1] + 1e-3)
+        writers.write_maps(path, predictor.stream(video.frames()), view)
+        log.info("Overlay of %s: %s", video.name, path)
+
+
+def evaluate(config: ConfigDict, workdir: Path) -> dict[str, Any]:
+    """Scores a checkpoint, writes metrics.json, tables and a report, and returns the summary."""
+    asked = config.evaluation
+    checkpoint = checkpoints.restore(asked.checkpoint or workdir)
+    predictor = predictor_for(checkpoint)
+    dataset = evaluation_dataset(config, predictor.model.needs.height)
+    videos = dataset.split(asked.split)
+    predict = _model_predictions(predictor, videos, asked)
+    scores = score_split(dataset, asked.split, predict, asked.convention)
+    about = {"dataset": dataset.name, "split": asked.split, "convention": asked.convention}
+    summary = report.summarise(scores, about | {"step": checkpoint.progress.step})
+
+    def write() -> None:
+        name = "-".join([*about.values(), *["yaw"] * asked.yaw_shifts, dataset.identity[:6]])
+        report.write_report(workdir / "evaluations" / name, scores, summary)
+        report.update_metrics(workdir / "metrics.json", summary)
+        if asked.overlay:
+            _write_overlay(predictor, videos[0], workdir / "overlay.mp4")
+
+    hosts.on_first(write)
+    return summary

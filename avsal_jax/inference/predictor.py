@@ -1,0 +1,145 @@
+"""A trained model, ready to run on streams of frames and on files."""
+
+import functools
+import itertools
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Float32
+
+from avsal_jax import checkpoints
+from avsal_jax.errors import UserError
+from avsal_jax.inference import compile_cache
+from avsal_jax.inputs import Frame, Inputs, TimedMap, cut_windows, stack_inputs, window_inputs
+from avsal_jax.media.frames import read_frames
+from avsal_jax.media.options import ReadOptions
+from avsal_jax.media.source import Source, probe
+from avsal_jax.models.base import SaliencyModel, Variables, build_model
+
+_ACCELERATOR_BATCH = 8
+log = logging.getLogger(__name__)
+
+
+class Prediction(NamedTuple):
+    """Maps with an area-weighted mean of 1, and their times in seconds from the first frame."""
+
+    saliency: Float32[np.ndarray, "N H W"]
+    times: Float[np.ndarray, " N"]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _forward(
+    model: SaliencyModel, variables: Variables, inputs: Inputs
+) -> Float[Array, "B maps H W"]:
+    return model.density(model.apply(variables, inputs))  # type: ignore[arg-type]
+
+
+class Predictor:
+    def __init__(self, model: SaliencyModel, variables: Variables) -> None:
+        """`variables` include the model's pretrained ones."""
+        self.model, self.variables = model, jax.device_put(variables)
+        self._batch_size = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
+
+    def stream(
+        self,
+        frames: Iterable[Frame],
+        stride: int | None = None,
+        front_prior: bool = True,
+        edit: Callable[[Inputs], Inputs] = lambda inputs: inputs,
+    ) -> Iterator[TimedMap]:
+        """Maps in the order of their times, holding only a few windows in memory.
+
+        Args:
+            frames: At the height that the model needs.
+            stride: Frames from one window's start to the next. By default windows abut.
+            front_prior: False leaves out the model's preference for the front.
+            edit: Changes each window before the model sees it.
+        """
+        if stride is not None and stride < 1:
+            raise UserError(f"The stride is {stride}, but must be at least 1 frame.")
+        latest = -math.inf
+        windows = cut_windows(frames, self.model.needs, stride)
+        for group in itertools.batched(windows, self._batch_size):
+            batch = [edit(window_inputs(window.frames, front_prior)) for window in group]
+            # One batch shape means one compilation.
+            batch += batch[-1:] * (self._batch_size - len(batch))
+            results = np.asarray(_forward(self.model, self.variables, stack_inputs(batch)))
+            for window, maps in zip(group, results, strict=False):
+                for time, saliency in zip(window.times, maps, strict=False):
+                    if time > latest:  # Overlapping windows answer for some frames twice.
+                        latest = time
+                        yield time, saliency
+
+    def stream_file(
+        self, source: Source, start: float = 0.0, end: float | None = None, **how: Any
+    ) -> Iterator[TimedMap]:
+        if self.model.needs.sound and source.sound_note:
+            log.warning("%s", source.sound_note)
+        frames = read_frames(
+            source, self.model.needs.height, start, math.inf if end is None else end
+        )
+        return self.stream(frames, **how)
+
+    def predict(
+        self,
+        path: str | os.PathLike,
+        *,
+        start: float = 0.0,
+        end: float | None = None,
+        stride: int | None = None,
+        front_prior: bool = True,
+        **options: Any,
+    ) -> Prediction:
+        """Predicts where people look in a 360° video, a folder of frames or a still.
+
+        Args:
+            path: The file or folder.
+            start: In seconds.
+            end: In seconds.
+            stride: Frames from one window's start to the next. By default windows abut.
+            front_prior: False leaves out the model's preference for the front.
+            **options: `projection`, `stereo`, `audio` and the rest of `media.options.ReadOptions`.
+
+        Raises:
+            UserError: If the file cannot be read for certain. The message says what would settle it.
+        """
+        source = probe(Path(path), ReadOptions(**options))
+        timed = self.stream_file(source, start, end, stride=stride, front_prior=front_prior)
+        times, maps = zip(*timed, strict=True)
+        return Prediction(np.stack(maps), np.array(times))
+
+
+def predictor_for(
+    checkpoint: checkpoints.Checkpoint, encoder: str | os.PathLike | None = None
+) -> Predictor:
+    settings = dict(checkpoint.config["model"])
+    if encoder:
+        if "encoder" not in settings:
+            raise UserError(
+                f"The model {settings['name']} has no pretrained encoder. Leave that out."
+            )
+        settings["encoder"] = os.fspath(encoder)
+    model = build_model(
+        settings, "float32" if checkpoint.config["train"]["precision"] == "float32" else "auto"
+    )
+    return Predictor(model, checkpoint.variables | model.pretrained())
+
+
+def load(
+    checkpoint: str | os.PathLike | None = None, *, encoder: str | os.PathLike | None = None
+) -> Predictor:
+    """Restores a model.
+
+    Args:
+        checkpoint: A work folder (for its best checkpoint) or one checkpoint's folder. By default,
+            the shipped model.
+        encoder: A folder with the pretrained encoder's model.safetensors, instead of a download.
+    """
+    compile_cache.enable()
+    return predictor_for(checkpoints.restore(checkpoint and os.fspath(checkpoint)), encoder)

@@ -1,0 +1,78 @@
+"""Writing a stream of maps in the form that an output's name asks for."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from avsal_jax import outputs
+from avsal_jax.inference.peaks import find_peaks
+from avsal_jax.inputs import TimedMap
+from avsal_jax.media import overlay
+from avsal_jax.media.source import Source
+from avsal_jax.sphere.grid import Grid, points_at
+from avsal_jax.sphere.resampling import resize_maps
+
+SUFFIXES = (".npz", ".mp4", ".csv", ".png", ".jpg", ".jpeg")
+IMAGE_INDEX = "times.csv"
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """The part of a source that maps stand for, and the height to draw them at."""
+
+    source: Source
+    start: float = 0.0
+    end: float = math.inf
+    height: int | None = None
+
+
+def _peak_rows(maps: Iterable[TimedMap]) -> Iterator[tuple[float, ...]]:
+    for time, saliency in maps:
+        for rank, (azimuth, elevation, share) in enumerate(find_peaks(saliency), start=1):
+            u, v = points_at(np.array([azimuth, elevation])).round(4).tolist()
+            yield (
+                round(time, 4),
+                rank,
+                round(azimuth, 1),
+                round(elevation, 1),
+                u,
+                v,
+                round(share, 4),
+            )
+
+
+def _write_images(folder: Path, maps: Iterable[TimedMap], height: int | None) -> None:
+    """8-bit grey with peak 255, which every tool opens. The index restores times and scale."""
+    with outputs.whole(folder) as scratch:
+        scratch.mkdir()
+        rows = []
+        for number, (time, saliency) in enumerate(maps):
+            sized = resize_maps(saliency, Grid(height, 2 * height)) if height else saliency
+            name, peak = f"{number:06}.png", float(sized.max())
+            Image.fromarray((sized * (255 / peak)).round().astype(np.uint8)).save(scratch / name)
+            rows.append((name, round(time, 6), round(peak, 4)))
+        outputs.write_csv(scratch / IMAGE_INDEX, ("file", "time", "peak"), rows)
+
+
+def write_maps(path: Path, maps: Iterable[TimedMap], view: View) -> None:
+    """By suffix: arrays, an overlay video or picture, a table of peaks, or a folder of images."""
+    layers = ((time, overlay.heat_layer(saliency)) for time, saliency in maps)
+    match path.suffix.lower():
+        case ".npz":
+            outputs.write_npz(path, ({"saliency": one, "times": time} for time, one in maps))
+        case ".csv":
+            header = ("time", "rank", "azimuth", "elevation", "u", "v", "share")
+            outputs.write_csv(path, header, _peak_rows(maps))
+        case ".mp4":
+            overlay.write_overlay(path, view.source, layers, view.height, view.start, view.end)
+        case ".png" | ".jpg" | ".jpeg":
+            height = overlay.overlay_height(view.source, view.height)
+            _, picture = next(overlay.overlaid(view.source, layers, height, view.start, view.end))
+            with outputs.whole(path) as scratch:
+                picture.to_image().save(scratch)
+        case _:
+            _write_images(path, maps, view.height)

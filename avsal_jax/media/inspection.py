@@ -1,0 +1,71 @@
+"""What `avsal inspect` says about a file."""
+
+import dataclasses
+import os
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from avsal_jax.media.source import Source
+from avsal_jax.sphere.grid import angles_of, directions_of, points_toward
+
+
+def _gaze_summary(gaze: Float[np.ndarray, "N viewers 2"]) -> dict[str, Any]:
+    tracked = ~np.isnan(gaze[..., 0])
+    azimuth, elevation = angles_of(points_toward(directions_of(gaze[tracked]).sum(axis=0)))
+    return {
+        "viewers": gaze.shape[1],
+        "frames": len(gaze),
+        "frames_with_gaze": int(tracked.any(axis=1).sum()),
+        "tracked_share": round(float(tracked.mean()), 4),
+        "mean_azimuth": round(float(azimuth), 1),
+        "mean_elevation": round(float(elevation), 1),
+    }
+
+
+def summarise(
+    source: Source, gaze: Float[np.ndarray, "N viewers 2"] | None = None
+) -> dict[str, Any]:
+    pictures, sound = source.pictures, source.sound
+    picture_keys = ("kind", "codec", "width", "height", "rate", "duration")
+    sound_keys = ("track", "codec", "rate", "channels", "convention", "basis", "directional", "yaw")
+    audio = sound and {"file": os.fspath(sound.path), "wyzx_channels": list(sound.picks)}
+    return {
+        "file": os.fspath(source.path),
+        **{key: getattr(pictures, key) for key in picture_keys},
+        **dataclasses.asdict(source.geometry),
+        "audio": audio and audio | {key: getattr(sound, key) for key in sound_keys},
+        "gaze": None if gaze is None else _gaze_summary(gaze),
+    }
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    audio, gaze = summary["audio"], summary["gaze"]
+    lines = {
+        "file": summary["file"],
+        "picture": "{kind}, {codec}, {width}×{height}".format_map(summary),
+        "projection": "{projection} ({projection_basis})".format_map(summary),
+        "stereo": "{stereo} ({stereo_basis})".format_map(summary),
+    }
+    if summary["rotation"]:
+        lines["rotation"] = "{rotation}° anticlockwise (tagged)".format_map(summary)
+    if summary["rate"]:
+        length = f" for {summary['duration']:.2f} s" if summary["duration"] else ""
+        basis = "given" if summary["kind"] == "frames" else "frames go by their timestamps"
+        lines["rate"] = f"{summary['rate']:.5g} fps{length} ({basis})"
+    lines["audio"] = "none, so no direction"
+    if audio:
+        lines["audio"] = (
+            "track {track} of {file}: {codec}, {rate} Hz, {channels} channels".format_map(audio)
+        )
+        direction = (
+            "W, Y, Z, X are channels {wyzx_channels}" if audio["directional"] else "no direction"
+        )
+        lines["convention"] = ("{convention} ({basis}); " + direction).format_map(audio)
+    if gaze:
+        lines["gaze"] = (
+            "{viewers} viewers on {frames_with_gaze} of {frames} frames, {tracked_share:.0%} tracked; "
+            "mean azimuth {mean_azimuth}°, elevation {mean_elevation}°"
+        ).format_map(gaze)
+    return "\n".join(f"{label:12}{text}" for label, text in lines.items())

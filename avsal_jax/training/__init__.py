@@ -1,0 +1,1 @@
+"""The losses, the pmap step and the loop around it."""

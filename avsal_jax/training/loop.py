@@ -1,0 +1,210 @@
+"""Training from a config: resume or start, step, validate, save, and evaluate at the end."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import os
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import tensorboardX
+from ml_collections import ConfigDict
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from avsal_jax import checkpoints, hosts
+from avsal_jax.checkpoints import Checkpoint, Progress
+from avsal_jax.datasets.batches import Augmentation, TrainingWindows
+from avsal_jax.datasets.prepare import prepare_dataset
+from avsal_jax.datasets.store import BuiltDataset
+from avsal_jax.errors import UserError
+from avsal_jax.evaluation import splits
+from avsal_jax.inference.predictor import Predictor
+from avsal_jax.inputs import Example
+from avsal_jax.models.base import SaliencyModel, build_model
+from avsal_jax.training import workdir as guard
+from avsal_jax.training.step import Recipe, State, make_step
+
+log = logging.getLogger(__name__)
+
+
+def _check_batch(train: ConfigDict) -> None:
+    parts = jax.device_count() * train.accumulate
+    if train.batch_size % parts:
+        raise UserError(
+            f"train.batch_size is {train.batch_size}, which does not divide over {jax.device_count()} "
+            f"devices × train.accumulate {train.accumulate}. "
+            f"The nearest that does is {max(round(train.batch_size / parts), 1) * parts}."
+        )
+
+
+@contextlib.contextmanager
+def _stop_requests() -> Iterator[list[int]]:
+    """Notes SIGTERM and Ctrl-C instead of dying of them. A second Ctrl-C is obeyed at once."""
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+class _Run:
+    """A run's moving parts, from its start or from its latest checkpoint."""
+
+    def __init__(
+        self,
+        config: ConfigDict,
+        workdir: Path,
+        model: SaliencyModel,
+        dataset: BuiltDataset,
+        saved: Checkpoint | None,
+    ) -> None:
+        self.config, self.workdir, self.model, self.dataset = config, workdir, model, dataset
+        train, data = config.train, config.data
+        augmentation = Augmentation(data.yaw, data.mirror)
+        self.windows = TrainingWindows(
+            dataset.split("train"), model.needs, data.window_stride, augmentation
+        )
+        self.steps = train.steps or math.ceil(train.epochs * len(self.windows) / train.batch_size)
+        if saved:
+            guard.check_continues(workdir, saved.progress, dataset.identity, self.steps)
+            self.progress, self.state = (
+                saved.progress,
+                State(saved.variables, saved.optimizer or {}),
+            )
+            hosts.on_first(lambda: checkpoints.tidy(workdir, self.progress.step))
+            log.info("Continuing from step %d of %d.", self.progress.step, self.steps)
+        else:
+            self.progress = Progress(0, dataset.identity, self.steps)
+            self.state = State.fresh(guard.starting_variables(model, config.seed, train.init_from))
+        self.pretrained = model.pretrained()
+
+    def _batches(self) -> Iterator[Example]:
+        """This process's share, with the leading axes (devices, parts to accumulate, windows)."""
+        train, devices = self.config.train, jax.local_device_count()
+        size = train.batch_size // jax.process_count()
+        share = slice(size * jax.process_index(), size * (jax.process_index() + 1))
+        for batch in self.windows.batches(
+            train.batch_size, self.config.seed, self.progress.step, share
+        ):
+            yield jax.tree.map(
+                lambda x: x.reshape(devices, train.accumulate, -1, *x.shape[1:]), batch
+            )
+
+    def _diverged(self, step: int) -> UserError:
+        saved = checkpoints.saved_steps(self.workdir)
+        kept = f"The checkpoint of step {saved[0]} is intact" if saved else "Nothing was saved"
+        return UserError(
+            f"The loss is not finite at step {step}. {kept}. Lower train.learning_rate or set "
+            "train.clip_norm, in a new --workdir; train.init_from takes the weights along."
+        )
+
+    def _save(self, step: int, validate: bool, board: tensorboardX.SummaryWriter) -> None:
+        state, progress = jax.device_get(self.state), dataclasses.replace(self.progress, step=step)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+            raise self._diverged(step)
+        if validate and "validation" in self.dataset.splits:
+            predictor = Predictor(self.model, state.variables | self.pretrained)
+            score = splits.validation_cc(predictor, self.dataset.split("validation"))
+            if not math.isfinite(score):
+                raise self._diverged(step)
+            board.add_scalar("validation/cc", score, step)
+            log.info("Step %d: validation CC %.3f", step, score)
+            if progress.best_score is None or score > progress.best_score:
+                progress = dataclasses.replace(progress, best_step=step, best_score=score)
+        checkpoint = Checkpoint(self.config.to_dict(), state.variables, progress, state.optimizer)
+
+        def write() -> None:
+            checkpoints.save(checkpoints.step_path(self.workdir, step), checkpoint)
+            checkpoints.tidy(self.workdir, step)
+            board.flush()
+
+        hosts.on_first(write)
+        self.progress = progress
+
+    def train(self) -> None:
+        train, first = self.config.train, self.progress.step
+        if first == self.steps:
+            return
+        fields = {field.name: train.get(field.name) for field in dataclasses.fields(Recipe)}
+        take_step = make_step(
+            self.model, Recipe(**fields | {"schedule_steps": self.progress.schedule_steps})
+        )
+        pretrained, quiet = jax.device_put(self.pretrained), not hosts.is_first()
+        board = tensorboardX.SummaryWriter(
+            os.fspath(self.workdir / "tensorboard"), purge_step=first + 1, write_to_disk=not quiet
+        )
+        bar = tqdm(
+            total=self.steps,
+            initial=first,
+            desc="Training",
+            unit="step",
+            disable=quiet,
+            mininterval=1,
+        )
+        unread: dict[int, dict[str, Any]] = {}
+        with (
+            board,
+            bar,
+            logging_redirect_tqdm([logging.getLogger("avsal_jax")]),
+            _stop_requests() as requests,
+        ):
+            for step, batch in zip(range(first + 1, self.steps + 1), self._batches(), strict=False):
+                request = np.full(jax.local_device_count(), max(requests, default=0), np.int32)
+                self.state, unread[step] = take_step(self.state, pretrained, batch, request)
+                due = step % train.checkpoint_every == 0 or step == self.steps
+                # Reading each report one step late keeps the device busy.
+                stop = 0
+                for done in list(unread)[: None if due else -1]:
+                    report = jax.device_get(unread.pop(done))
+                    if not np.isfinite(report["loss"]):
+                        raise self._diverged(done)
+                    stop = max(stop, int(report.pop("stop")))
+                    if done % train.log_every == 0 or done in (first + 1, self.steps):
+                        for name, value in report.items():
+                            board.add_scalar(f"train/{name}", value, done)
+                    bar.set_postfix(loss=f"{report['loss']:.4f}", refresh=False)
+                    bar.update()
+                # One process need not wait for the others to hear of a request.
+                stop = stop if jax.process_count() > 1 else max(requests, default=0)
+                if due or stop:
+                    # A stop does not validate, so the best score is that of an unbroken run.
+                    self._save(step, validate=due, board=board)
+                if stop:
+                    log.info("Stopped and saved at step %d. The same command continues.", step)
+                    raise SystemExit(128 + stop)
+
+
+def train_and_evaluate(config: ConfigDict, workdir: Path) -> dict[str, Any] | None:
+    """Trains, or continues the run in `workdir`. Returns the best checkpoint's evaluation."""
+    _check_batch(config.train)
+    model = build_model(config.model.to_dict(), config.train.precision, config.train.remat)
+    with guard.locked(workdir):
+        if saved := checkpoints.latest(workdir):
+            guard.check_same_run(workdir, saved.config, config)
+        dataset = prepare_dataset(config.data.to_dict(), model.needs.height)
+        # A test set that cannot be had should fail now, and not after hours.
+        tested = splits.evaluation_dataset(config, model.needs.height)
+        run = _Run(config, workdir, model, dataset, saved)
+        del saved
+        run.train()
+        del run
+        if config.evaluation.split not in ("all", *tested.splits):
+            log.warning(
+                "The dataset has no %s split, so nothing is scored.", config.evaluation.split
+            )
+            return None
+        return splits.evaluate(config, workdir)
