@@ -18,11 +18,11 @@ def get_config(variant: str = "") -> ConfigDict:
         "model.audio_width": 4,
         "data.name": "synthetic",
         "data.window_stride": 1,
-        "train.steps": 600,
+        "train.steps": 900,
         "train.batch_size": 4,
         "train.learning_rate": 3e-3,
         "train.schedule": "cosine",
-        "train.checkpoint_every": 200,
+        "train.checkpoint_every": 150,
         "evaluation.overlay": True,
     }
     chosen = config.variants(thesis.VARIANTS, variant)

@@ -20,8 +20,8 @@ class PositionPrior(nn.Module):
     mean density, so the prior no longer knows where the front is.
     """
 
-    latitudes: int = 24
-    harmonics: int = 6
+    latitudes: int = 32
+    harmonics: int = 10
 
     @nn.compact
     def __call__(self, inputs: Inputs, grid: Grid) -> Float[Array, "B H W"]:

@@ -27,7 +27,7 @@ RATE, FRAMES, SAMPLE_RATE, VIEWERS = 12, 24, 16_000, 24
 SOURCE, MOVER = 0, 1
 _DISCS = 4
 # All in degrees.
-_LEAST_SEPARATION, _ORBIT, _SPEED, _GAZE_SCATTER = 55, 14, 28, 4
+_LEAST_SEPARATION, _ORBIT, _SPEED, _GAZE_SCATTER = 60, 16, 48, 7
 _WANDERERS = 0.1  # the share of viewers who watch a disc of their own choosing
 
 
