@@ -16,13 +16,14 @@ def get_config(variant: str = "") -> ConfigDict:
         "model.height": 32,
         "model.channels": (8, 16, 24, 32),
         "model.audio_width": 4,
+        "model.sound_gain": 10,
         "data.name": "synthetic",
         "data.window_stride": 1,
-        "train.steps": 900,
+        "train.steps": 800,
         "train.batch_size": 4,
         "train.learning_rate": 3e-3,
         "train.schedule": "cosine",
-        "train.checkpoint_every": 150,
+        "train.checkpoint_every": 100,
         "evaluation.overlay": True,
     }
     chosen = config.variants(thesis.VARIANTS, variant)

@@ -22,6 +22,7 @@ def get_config(variant: str = "") -> ConfigDict:
     base = config.defaults(
         name="readout",
         height=336,
+        window=4,
         prior=True,
         activation="softmax",
         frame_rate=6.0,

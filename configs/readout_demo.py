@@ -15,6 +15,7 @@ def get_config(variant: str = "") -> ConfigDict:
     small = {
         "model.height": 32,
         "model.map_height": 32,
+        "model.window": 6,
         "model.view_patches": 2,
         "model.frame_rate": 12,
         "model.context": 6,

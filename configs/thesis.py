@@ -37,6 +37,7 @@ def get_config(variant: str = "") -> ConfigDict:
         mel_steps=64,
         aem=True,
         spectrogram=True,
+        sound_gain=1.0,
         spherical=True,
         momentum=0.9,
         output_bias=-4.5,

@@ -22,10 +22,10 @@ def get_config(variant: str = "") -> ConfigDict:
         "model.heads": 2,
         "data.name": "synthetic",
         "data.window_stride": 1,
-        "train.steps": 1500,
+        "train.steps": 800,
         "train.learning_rate": 2e-3,
         "train.warmup_steps": 100,
-        "train.checkpoint_every": 500,
+        "train.checkpoint_every": 200,
         "evaluation.dataset": "",
         "evaluation.split": "test",
     }

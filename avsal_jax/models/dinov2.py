@@ -55,7 +55,10 @@ def _converted(stored: dict[str, np.ndarray]) -> Weights:
     """Hugging Face's names and layout to ours, with the layers stacked."""
 
     def dense(name: str, scale: Any = 1) -> Weights:
-        return {"kernel": stored[f"{name}.weight"].T * scale, "bias": stored[f"{name}.bias"] * scale}
+        return {
+            "kernel": stored[f"{name}.weight"].T * scale,
+            "bias": stored[f"{name}.bias"] * scale,
+        }
 
     def norm(name: str) -> Weights:
         return {"scale": stored[f"{name}.weight"], "bias": stored[f"{name}.bias"]}
@@ -66,7 +69,9 @@ def _converted(stored: dict[str, np.ndarray]) -> Weights:
         return {
             "attention_norm": norm(f"{name}.norm1"),
             "qkv": jax.tree.map(lambda *each: np.concatenate(each, axis=-1), *parts),
-            "attention_out": dense(f"{name}.attention.output.dense", stored[f"{name}.layer_scale1.lambda1"]),
+            "attention_out": dense(
+                f"{name}.attention.output.dense", stored[f"{name}.layer_scale1.lambda1"]
+            ),
             "mlp_norm": norm(f"{name}.norm2"),
             "mlp_in": dense(f"{name}.mlp.fc1"),
             "mlp_out": dense(f"{name}.mlp.fc2", stored[f"{name}.layer_scale2.lambda1"]),
@@ -79,7 +84,8 @@ def _converted(stored: dict[str, np.ndarray]) -> Weights:
     side = round((len(positions) - 1) ** 0.5)
     return {
         "projection": projection.transpose(2, 3, 1, 0).reshape(-1, len(projection)),
-        "positions": positions[1:].reshape(side, side, -1) + stored["embeddings.patch_embeddings.projection.bias"],
+        "positions": positions[1:].reshape(side, side, -1)
+        + stored["embeddings.patch_embeddings.projection.bias"],
         "class_token": stored["embeddings.cls_token"][0] + positions[:1],
         "layers": jax.tree.map(lambda *each: np.stack(each), *layers),
         "norm": norm("layernorm"),
@@ -91,9 +97,13 @@ def load_weights(source: str, features: int = 384) -> Weights:
     try:
         weights = _converted(safetensors.numpy.load_file(path))
     except (KeyError, safetensors.SafetensorError) as error:
-        raise UserError(f"{path} does not hold DINOv2's weights ({error}). Download it again.") from None
+        raise UserError(
+            f"{path} does not hold DINOv2's weights ({error}). Download it again."
+        ) from None
     if (found := weights["class_token"].shape[-1]) != features:
-        raise UserError(f"{path} has {found} features, but the model needs {features}. Use DINOv2 of that size.")
+        raise UserError(
+            f"{path} has {found} features, but the model needs {features}. Use DINOv2 of that size."
+        )
     return weights
 
 
@@ -117,12 +127,16 @@ def encode(
     normalised = (images / 255 - _MEAN[None, None, None]) / _DEVIATION[None, None, None]
     x = patches(normalised[:, None], 1, PATCH)[:, 0] @ weights["projection"]
     batch, rows, columns, features = x.shape
-    down, across = (_bicubic(len(weights["positions"]), n).astype(np.float32) for n in (rows, columns))
+    down, across = (
+        _bicubic(len(weights["positions"]), n).astype(np.float32) for n in (rows, columns)
+    )
     x += jnp.einsum("ry,cx,yxf->rcf", down, across, weights["positions"])[None]
     first = jnp.broadcast_to(weights["class_token"], (batch, 1, features))
     x = jnp.concatenate([first, x.reshape(batch, -1, features)], axis=1).astype(dtype)
 
     layer = EncoderLayer(features // _HEAD_SIZE, parent=None)
-    x, _ = jax.lax.scan(lambda x, params: (layer.apply({"params": params}, x), None), x, weights["layers"])
+    x, _ = jax.lax.scan(
+        lambda x, params: (layer.apply({"params": params}, x), None), x, weights["layers"]
+    )
     x = nn.LayerNorm(parent=None).apply({"params": weights["norm"]}, x[:, 1:])
     return jnp.reshape(x, (batch, rows, columns, features))  # type: ignore[arg-type]

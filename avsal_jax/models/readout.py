@@ -91,7 +91,9 @@ class Model(SaliencyModel):
 
     @property
     def multiples(self) -> dict[str, int]:
-        return dict.fromkeys(("context", "map_height", "view_patches", "look_channels", "hidden"), 1)
+        return dict.fromkeys(
+            ("context", "map_height", "view_patches", "look_channels", "hidden"), 1
+        )
 
     @property
     def grid(self) -> Grid:
@@ -102,13 +104,19 @@ class Model(SaliencyModel):
         return {"pretrained": {"encoder": dinov2.load_weights(self.encoder, self.encoder_features)}}
 
     def logits(self, inputs: Inputs, train: bool) -> Float[Array, "B window H W"]:
-        look = from_views(Appearance(self.look_channels, name="appearance")(self._tokens(inputs)), self.grid)
+        look = from_views(
+            Appearance(self.look_channels, name="appearance")(self._tokens(inputs)), self.grid
+        )
         motion = cues.motion_cues(inputs.frames, self.context, self.grid)
         lobes, shares = cues.sound_cues(inputs.moments, self.context, self.grid)
-        joint = Joint(self.hidden, name="joint")(look[:, None], motion, self._sound(inputs, lobes, shares))
+        joint = Joint(self.hidden, name="joint")(
+            look[:, None], motion, self._sound(inputs, lobes, shares)
+        )
         logits = look[:, None, ..., 0] + joint
         if self.blur:
-            density = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=(2, 3), keepdims=True)))
+            density = jnp.exp(
+                logits - jax.lax.stop_gradient(logits.max(axis=(2, 3), keepdims=True))
+            )
             floor = _FLOOR * self.grid.mean(density)[..., None, None]
             logits = jnp.log(jnp.maximum(sphere.blur(density, self.blur), 0) + floor)
         # At the start, and as shipped, a lone source doubles the attention in its direction.
@@ -123,11 +131,17 @@ class Model(SaliencyModel):
         tokens = dinov2.encode(weights, views.reshape(-1, *views.shape[2:]), self.dtype)
         return tokens.reshape(-1, 6, *tokens.shape[1:])
 
-    def _sound(self, inputs: Inputs, lobes: Array, shares: Array) -> Float[Array, "B window H W hidden"]:
+    def _sound(
+        self, inputs: Inputs, lobes: Array, shares: Array
+    ) -> Float[Array, "B window H W hidden"]:
         """Where each band comes from and what the sound is like, as input to the joint layers."""
-        above_silence = jnp.asarray(inputs.mel[:, self.context :, -32:]) - np.float32(np.log(MEL_FLOOR))
+        above_silence = jnp.asarray(inputs.mel[:, self.context :, -32:]) - np.float32(
+            np.log(MEL_FLOOR)
+        )
         spectrum = jnp.concatenate([above_silence.mean(axis=2), above_silence.std(axis=2)], axis=-1)
         kind = jnp.concatenate([spectrum / 16, shares], axis=-1)
         what = nn.Dense(self.hidden, use_bias=False, name="sound_kind")(kind)
-        where = nn.Dense(self.hidden, use_bias=False, name="sound_place")(lobes * jnp.sqrt(shares)[:, :, None, None])
+        where = nn.Dense(self.hidden, use_bias=False, name="sound_place")(
+            lobes * jnp.sqrt(shares)[:, :, None, None]
+        )
         return where + what[:, :, None, None]

@@ -54,6 +54,8 @@ class Model(SaliencyModel):
         mel_steps: How many 10 ms steps of each log-mel patch are used, at most 64.
         aem: Whether the audio energy map joins the picture.
         spectrogram: Whether there is an audio branch.
+        sound_gain: Multiplies the audio branch's output. The combiner could learn the factor, but
+            a short run comes to use the sound sooner if it starts out loud.
         spherical: False swaps in ordinary zero-padded convolutions, pooling and resizing.
         momentum: Of the batch-norm statistics.
         output_bias: The logit at the start. Most of a map is near zero.
@@ -65,6 +67,7 @@ class Model(SaliencyModel):
     mel_steps: int = 64
     aem: bool = True
     spectrogram: bool = True
+    sound_gain: float = 1.0
     spherical: bool = True
     momentum: float = 0.9
     output_bias: float = -4.5
@@ -110,6 +113,7 @@ class Model(SaliencyModel):
     def _combine(self, x: Clips, inputs: Inputs, train: bool) -> Clips:
         mel = jnp.asarray(inputs.mel[:, :, -self.mel_steps :], self.dtype)
         sound = AudioResNet(self.audio_width, self.momentum, name="audio")(mel, train)
+        sound *= self.sound_gain
         everywhere = jnp.broadcast_to(sound[:, None, None, None], x.shape[:-1] + sound.shape[-1:])
         combiner = nn.Dense(x.shape[-1], dtype=self.dtype, name="combiner")
         return combiner(jnp.concatenate([x, everywhere], axis=-1))

@@ -26,7 +26,7 @@ from tools.shipped import planar
 _TOKENS, _CELLS = (9, 16), (26, 46)
 _SAME_SCENE = re.compile(r"Vidyo|Basketball|BQ")
 _MEETINGS = ("FourPeople", "Johnny", "KristenAndSara")
-_FOLDS, _STEPS, _BATCH = 4, 600, 16
+_FOLDS, _STEPS, _BATCH = 4, 400, 16
 
 
 class _Picture(NamedTuple):
@@ -52,14 +52,27 @@ def _read(path: Path) -> list[_Picture]:
     return frames
 
 
-def _frames_of(path: Path, fixations: pd.DataFrame, encoder: dinov2.Weights, model: readout.Model, weights: np.ndarray) -> _Frames:
+def _frames_of(
+    path: Path,
+    fixations: pd.DataFrame,
+    encoder: dinov2.Weights,
+    model: readout.Model,
+    weights: np.ndarray,
+) -> _Frames:
     margins = [(full - own) // 2 for full, own in zip(model.grid.shape, _CELLS, strict=True)]
     crop = np.s_[:, margins[0] : -margins[0], margins[1] : -margins[1]]
-    down, across = (interpolation(*sizes).astype(np.float32) for sizes in zip(_TOKENS, _CELLS, strict=True))
+    down, across = (
+        interpolation(*sizes).astype(np.float32) for sizes in zip(_TOKENS, _CELLS, strict=True)
+    )
     parts = []
     for window in cut_windows(_read(path), model.needs):
         # Mirrored copies fill the sphere, so the model's own motion cues apply unchanged.
-        small = np.stack([f.image.resize((2 * _CELLS[1], 2 * _CELLS[0]), Image.Resampling.BOX) for f in window.frames])
+        small = np.stack(
+            [
+                f.image.resize((2 * _CELLS[1], 2 * _CELLS[0]), Image.Resampling.BOX)
+                for f in window.frames
+            ]
+        )
         sphere = np.pad(small, [(0, 0), *((2 * m, 2 * m) for m in margins), (0, 0)], "symmetric")
         motion = np.asarray(_motion_cues(sphere[None], model.context, model.grid))[0][crop]
         own = [frame.image for frame in window.frames[model.context :]]
@@ -88,19 +101,27 @@ def _train(model: readout.Model, joint: dict[str, Any], videos: list[_Frames]) -
     state, rng = _optimiser().init(params), np.random.default_rng(0)
     for _ in range(_STEPS):
         chosen = [videos[number] for number in rng.integers(len(videos), size=_BATCH)]
-        rows = [[field[row] for field in video] for video in chosen for row in [rng.integers(len(video.gaze))]]
-        params, state = _step(model, params, state, _Frames(*map(np.stack, zip(*rows, strict=True))))
+        rows = [
+            [field[row] for field in video]
+            for video in chosen
+            for row in [rng.integers(len(video.gaze))]
+        ]
+        params, state = _step(
+            model, params, state, _Frames(*map(np.stack, zip(*rows, strict=True)))
+        )
     return params
 
 
 def _optimiser() -> optax.GradientTransformation:
     decayed = {"joint": True, "gain": False, "centre": False}
-    return optax.adamw(optax.cosine_decay_schedule(1e-2, _STEPS), weight_decay=0.3, mask=decayed)
+    return optax.adamw(optax.cosine_decay_schedule(1e-2, _STEPS), weight_decay=3.0, mask=decayed)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _step(model: readout.Model, params: Any, state: Any, batch: _Frames) -> tuple[Any, Any]:
-    gradient = jax.grad(lambda p: -planar.bits_gained(_logits(model, p, batch), batch.gaze).mean())(params)
+    gradient = jax.grad(lambda p: -planar.bits_gained(_logits(model, p, batch), batch.gaze).mean())(
+        params
+    )
     updates, state = _optimiser().update(gradient, state, params)
     return optax.apply_updates(params, updates), state
 
@@ -108,8 +129,12 @@ def _step(model: readout.Model, params: Any, state: Any, batch: _Frames) -> tupl
 def _score(model: readout.Model, params: dict[str, Any], video: _Frames) -> tuple[float, float]:
     """Bits a fixation, and CC against the gaze blurred by one cell."""
     logits = _logits(model, params, video)
-    maps, truths = (scipy.ndimage.gaussian_filter(x, (0, 1, 1)) for x in (np.exp(logits), video.gaze))
-    correlations = [np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(maps, truths, strict=True)]
+    maps, truths = (
+        scipy.ndimage.gaussian_filter(x, (0, 1, 1)) for x in (np.exp(logits), video.gaze)
+    )
+    correlations = [
+        np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(maps, truths, strict=True)
+    ]
     return float(planar.bits_gained(logits, video.gaze).mean()), float(np.mean(correlations))
 
 
@@ -118,11 +143,18 @@ def _scene(video: str) -> str:
     return "Vidyo" if video in _MEETINGS else shared[0] if shared else video
 
 
-def fit(folder: Path, encoder: dinov2.Weights, model: readout.Model, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def fit(
+    folder: Path, encoder: dinov2.Weights, model: readout.Model, params: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The joint layers, and how they do on scenes left out, beside the same fit with less to go on."""
-    fixations, weights = pd.read_csv(folder / "fixations.csv"), params["appearance"]["Dense_0"]["kernel"][:, 0]
+    fixations, weights = (
+        pd.read_csv(folder / "fixations.csv"),
+        params["appearance"]["Dense_0"]["kernel"][:, 0],
+    )
     videos = {
-        path.stem: _frames_of(path, fixations[fixations.video == path.stem], encoder, model, weights)
+        path.stem: _frames_of(
+            path, fixations[fixations.video == path.stem], encoder, model, weights
+        )
         for path in tqdm(sorted(folder.glob("videos/*")), "Reading videos")
     }
     scenes = sorted({_scene(name) for name in videos})
@@ -137,13 +169,25 @@ def fit(folder: Path, encoder: dinov2.Weights, model: readout.Model, params: dic
     for variant, edit in variants.items():
         found = {}
         for fold in range(_FOLDS):
-            fitted = _train(model, params["joint"], [edit(v) for n, v in videos.items() if fold_of[n] != fold])
-            found |= {n: _score(model, fitted, edit(v)) for n, v in videos.items() if fold_of[n] == fold}
+            fitted = _train(
+                model, params["joint"], [edit(v) for n, v in videos.items() if fold_of[n] != fold]
+            )
+            found |= {
+                n: _score(model, fitted, edit(v)) for n, v in videos.items() if fold_of[n] == fold
+            }
         scores[variant] = np.array([found[name] for name in videos])
 
     report = {}
     for variant, rows in scores.items():
         gains = (rows - scores["single_frames"])[:, 1]
-        figures = {"bits": rows[:, 0].mean(), "cc": rows[:, 1].mean(), "cc_gain_standard_error": scipy.stats.sem(gains)}
-        report[variant] = {key: round(float(x), 3) for key, x in figures.items()} | {"videos_improved": int((gains > 0).sum())}
-    return jax.tree.map(np.array, _train(model, params["joint"], list(videos.values()))["joint"]), report
+        figures = {
+            "bits": rows[:, 0].mean(),
+            "cc": rows[:, 1].mean(),
+            "cc_gain_standard_error": scipy.stats.sem(gains),
+        }
+        report[variant] = {key: round(float(x), 3) for key, x in figures.items()} | {
+            "videos_improved": int((gains > 0).sum())
+        }
+    return jax.tree.map(
+        np.array, _train(model, params["joint"], list(videos.values()))["joint"]
+    ), report

@@ -16,7 +16,9 @@ _encode = jax.jit(dinov2.encode)
 _BATCH = 4
 
 
-def tokens_of(encoder: dinov2.Weights, images: list[Image.Image], rows: int, columns: int) -> np.ndarray:
+def tokens_of(
+    encoder: dinov2.Weights, images: list[Image.Image], rows: int, columns: int
+) -> np.ndarray:
     """`[N, rows, columns, features]`, scaled as `readout.Appearance` scales them."""
     size = (columns * dinov2.PATCH, rows * dinov2.PATCH)
     pixels = np.stack([image.resize(size, Image.Resampling.BILINEAR) for image in images])
@@ -30,7 +32,9 @@ def histogram(points: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """Points (x, y) in 0..1, spread bilinearly over a grid. It sums to 1, or to 0 without points."""
 
     def spread(values: np.ndarray, size: int) -> np.ndarray:
-        return np.maximum(1 - np.abs((values[:, None] * size - 0.5).clip(0, size - 1) - np.arange(size)), 0)
+        return np.maximum(
+            1 - np.abs((values[:, None] * size - 0.5).clip(0, size - 1) - np.arange(size)), 0
+        )
 
     counts = spread(points[:, 1], rows).T @ spread(points[:, 0], columns)
     return (counts / max(len(points), 1)).astype(np.float32)
@@ -58,5 +62,7 @@ def minimise(loss: Callable[..., jax.Array], start: Any, *data: Any) -> Any:
         value, gradient = both(jnp.asarray(x, jnp.float32), *data)
         return float(value), np.asarray(gradient, float)
 
-    found = scipy.optimize.minimize(objective, flat, jac=True, method="L-BFGS-B", options={"maxiter": 200})
+    found = scipy.optimize.minimize(
+        objective, flat, jac=True, method="L-BFGS-B", options={"maxiter": 200}
+    )
     return jax.tree.map(np.array, unflatten(jnp.asarray(found.x, jnp.float32)))

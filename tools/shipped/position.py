@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from avsal_jax import sphere
-from avsal_jax.datasets.vr_eyetracking.description import TEST_IDS, Dataset
 from avsal_jax.datasets.description import Recording
+from avsal_jax.datasets.vr_eyetracking.description import TEST_IDS, Dataset
 from avsal_jax.inputs import Needs
 from avsal_jax.models.prior import PositionPrior
 from avsal_jax.sphere.grid import Grid
@@ -31,7 +31,9 @@ def _positions(folder: Path) -> Iterator[np.ndarray]:
     dataset = Dataset(folder, Dataset.defaults)
     logs = dataset.files((".txt",), "gaze_txt_files")
     for video in sorted({log.name[:3] for log in logs if int(log.name[:3]) not in TEST_IDS}):
-        gaze = dataset.read_gaze(Recording(video, None, tuple(log for log in logs if log.name[:3] == video)))
+        gaze = dataset.read_gaze(
+            Recording(video, None, tuple(log for log in logs if log.name[:3] == video))
+        )
         yield gaze.points[gaze.start % 30 == 29]
 
 
@@ -49,14 +51,20 @@ def fit(folder: Path) -> Prior:
 
     def loss(prior: Prior) -> jax.Array:
         logits = log_density(prior, _GRID, front=True) + np.log(_GRID.weights)
-        return _RIDGE * (prior["azimuth"] ** 2).sum() - planar.bits_gained(logits, shares / shares.sum())
+        return _RIDGE * (prior["azimuth"] ** 2).sum() - planar.bits_gained(
+            logits, shares / shares.sum()
+        )
 
-    return planar.minimise(loss, PositionPrior().init(jax.random.key(0), Needs(1, 1).blank(), _GRID)["params"])
+    return planar.minimise(
+        loss, PositionPrior().init(jax.random.key(0), Needs(1, 1).blank(), _GRID)["params"]
+    )
 
 
 def weighted(prior: Prior, latitude: float, front: float) -> Prior:
     """The prior with its latitude profile, and the rest of it, each raised to a power."""
     rows = Grid(len(prior["latitude"]), _GRID.width)
     waves = {"latitude": np.zeros_like(prior["latitude"]), "azimuth": front * prior["azimuth"]}
-    wanted, present = (np.asarray(log_density(one, rows, front=False))[:, 0] for one in (prior, waves))
+    wanted, present = (
+        np.asarray(log_density(one, rows, front=False))[:, 0] for one in (prior, waves)
+    )
     return waves | {"latitude": latitude * wanted - present}

@@ -1,7 +1,7 @@
 """Generated scenes with simulated viewers, written as real videos and gaze tables.
 
 Four discs lie on the sphere. One makes a sound, another moves, and two do nothing. If the sound is
-a voice, viewers look at its source; if it is noise, they look at the mover. Colour, size, place and
+a voice, viewers look at its source; if it is noise, they look, more loosely, at the mover. Colour, size, place and
 loudness are drawn alike for every role, so only direction, kind of sound and motion together tell
 which disc is watched.
 """
@@ -27,7 +27,8 @@ RATE, FRAMES, SAMPLE_RATE, VIEWERS = 12, 24, 16_000, 24
 SOURCE, MOVER = 0, 1
 _DISCS = 4
 # All in degrees.
-_LEAST_SEPARATION, _ORBIT, _SPEED, _GAZE_SCATTER = 60, 16, 48, 7
+_LEAST_SEPARATION, _ORBIT, _SPEED = 60, 16, 48
+_SCATTER_WITH_VOICE, _SCATTER_WITH_NOISE = 5, 9
 _WANDERERS = 0.1  # the share of viewers who watch a disc of their own choosing
 
 
@@ -112,7 +113,8 @@ class Scene:
     def gaze(self, rng: np.random.Generator) -> Float[np.ndarray, "frames viewers 2"]:
         wanders = rng.random(VIEWERS) < _WANDERERS
         discs = np.where(wanders, rng.integers(_DISCS, size=VIEWERS), self.watched)
-        scatter = rng.normal(size=(len(self.paths), VIEWERS, 3)) * np.radians(_GAZE_SCATTER)
+        spread = np.radians(_SCATTER_WITH_VOICE if self.voice else _SCATTER_WITH_NOISE)
+        scatter = spread * rng.normal(size=(len(self.paths), VIEWERS, 3))
         return points_toward(self.paths[:, discs] + scatter)
 
 

@@ -1,0 +1,186 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from avsal_jax import sphere
+from avsal_jax.sphere import convolution, timeplans
+from avsal_jax.sphere.grid import Grid
+from avsal_jax.sphere.taps import tap_positions
+from avsal_jax.sphere.views import from_views, to_views
+from tests.sphere import reference
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(np.float32)
+
+
+def error(found, expected):
+    return np.abs(np.asarray(found, float) - expected).max() / np.abs(expected).max()
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        (63, [(62.0002, 1.0004), (63.0002, 1.0001), (64.0002, 0.9998)]),
+        (32, [(31.0123, 1.4312), (32.0120, 1.3969), (33.0117, 1.3642)]),
+        (1, [(0.6176, 45.1179), (1.3027, 23.9654), (2.1925, 15.5089)]),
+    ],
+)
+def test_right_hand_taps_lie_where_the_design_puts_them(row, expected):
+    rows, offsets = tap_positions(Grid(128, 256), np.array([row], float))
+    np.testing.assert_allclose(np.hstack([rows, offsets])[2::3], expected, atol=1e-4)
+
+
+# Between them these take every path: folded time, one and several Toom-Cook tiles, either side
+# narrow, a single row, and odd sizes.
+@pytest.mark.parametrize(
+    ("shape", "outputs"),
+    [
+        ((2, 1, 8, 16, 3), 5),
+        ((1, 6, 8, 16, 6), 7),
+        ((1, 3, 4, 8, 20), 1),
+        ((2, 6, 4, 8, 2), 12),
+        ((1, 13, 5, 9, 3), 3),
+        ((1, 2, 1, 2, 2), 2),
+    ],
+)
+def test_conv_and_its_gradients_match_the_reference(shape, outputs):
+    x, kernel = normal(*shape), normal(3, 3, 3, shape[-1], outputs)
+    y, pull_back = jax.vjp(sphere.conv, x, kernel)
+    assert error(y, reference.conv(x, kernel)) < 2e-5
+
+    # The conv is linear in each argument, so <dx, v> = <dy, conv(v, kernel)> for every v.
+    dy = normal(*y.shape, seed=1)
+    dx, d_kernel = pull_back(dy)
+    for seed in (2, 3):
+        v, w = normal(*x.shape, seed=seed), normal(*kernel.shape, seed=seed)
+        for gradient, direction, changed in (
+            (dx, v, reference.conv(v, kernel)),
+            (d_kernel, w, reference.conv(x, w)),
+        ):
+            scale = np.linalg.norm(gradient)
+            assert abs(np.vdot(gradient, direction) - np.vdot(dy, changed)) < 1e-4 * scale
+
+
+def test_conv_is_the_same_in_many_small_blocks(monkeypatch):
+    x, kernel = normal(3, 3, 6, 12, 9), normal(3, 3, 3, 9, 9)
+    monkeypatch.setattr(convolution, "_CPU_BLOCK", 1)
+    monkeypatch.setattr(convolution, "_ACCELERATOR_BLOCK", 1)
+    monkeypatch.setattr(convolution, "_FEWEST_BLOCK_PIXELS", 24)
+    y, pull_back = jax.vjp(sphere.conv, x, kernel)
+    assert error(y, reference.conv(x, kernel)) < 2e-5
+    for gradient, argument in zip(pull_back(y), (x, kernel), strict=True):
+        assert np.vdot(gradient, argument) == pytest.approx(np.vdot(y, y), rel=1e-4)
+
+
+@pytest.mark.parametrize("frames", [6, 10])
+def test_conv_in_bfloat16_is_as_close_as_its_precision_allows(frames):
+    x, kernel = normal(1, frames, 4, 8, 16), normal(3, 3, 3, 16, 16)
+    y = sphere.conv(jnp.asarray(x, jnp.bfloat16), jnp.asarray(kernel, jnp.bfloat16))
+    assert y.dtype == jnp.bfloat16
+    assert error(y, reference.conv(x, kernel)) < 0.015
+
+
+def test_conv_returns_its_input_for_an_identity_kernel_and_commutes_with_yaw():
+    x, identity = normal(1, 6, 8, 16, 6), np.zeros((3, 3, 3, 6, 7), np.float32)
+    identity[1, 1, 1] = np.eye(6, 7)
+    assert error(sphere.conv(x, identity)[..., :6], x) < 1e-5
+    kernel = normal(*identity.shape)
+    turned = np.roll(sphere.conv(x, kernel), 5, axis=3)
+    assert error(sphere.conv(np.roll(x, 5, axis=3), kernel), turned) < 1e-5
+
+
+def test_2d_conv_is_the_3d_conv_of_one_frame():
+    x, kernel = normal(2, 1, 8, 16, 3), normal(3, 3, 3, 3, 5)
+    assert error(sphere.conv(x[:, 0], kernel.sum(axis=0)), reference.conv(x, kernel)[:, 0]) < 1e-5
+
+
+def test_conv_names_the_shapes_that_do_not_fit():
+    with pytest.raises((ValueError, TypeError), match=r"4, ?8, ?3"):
+        sphere.conv(normal(1, 2, 4, 8, 3), normal(3, 3, 3, 4, 2))
+
+
+@given(st.integers(1, 20), st.integers(1, timeplans.LONGEST_TILE))
+def test_toom_cook_products_add_up_to_the_direct_sum(frames, tile):
+    plan = timeplans.toom_cook(frames, tile)
+    tensor = np.einsum("tp,pk,ps->tks", plan.output, plan.kernel, plan.input)
+    np.testing.assert_allclose(tensor, timeplans.band(frames, 3), atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 8, 16, 2), (2, 3, 2, 4, 3)])
+def test_max_pool_and_its_gradient_match_the_reference(shape):
+    x = normal(*shape)
+    y, pull_back = jax.vjp(sphere.max_pool, x)
+    assert error(y, reference.max_pool(x)) < 1e-6
+    dy, v = normal(*y.shape, seed=1), normal(*shape, seed=2).astype(float)
+    slope = (reference.max_pool(x + 1e-7 * v) - reference.max_pool(x - 1e-7 * v)) / 2e-7
+    assert np.vdot(pull_back(dy)[0], v) == pytest.approx(np.vdot(dy, slope), abs=1e-3)
+
+
+@pytest.mark.parametrize("target", [(8, 16), (10, 14)])
+def test_enlarging_and_its_gradient_are_bilinear_across_the_seam_and_the_poles(target):
+    x = normal(4, 8, 2)
+    centres = [
+        (np.arange(new) + 0.5) * old / new - 0.5 for old, new in zip((4, 8), target, strict=True)
+    ]
+    matrix = np.array([[reference.bilinear(4, 8, r, c) for c in centres[1]] for r in centres[0]])
+    y, pull_back = jax.vjp(lambda x: sphere.resize(x, Grid(*target)), x)
+    assert error(y, np.einsum("hwrs,rsc->hwc", matrix, x)) < 1e-6
+    assert error(pull_back(y)[0], np.einsum("hwrs,hwc->rsc", matrix, y)) < 1e-6
+    assert error(sphere.resize(x, Grid(*target)), np.asarray(y)) < 1e-6
+
+
+def test_shrinking_does_not_alias():
+    stripes = np.tile(np.float32([1, 0, 0]), (24, 16))
+    np.testing.assert_allclose(sphere.resize_maps(stripes, Grid(4, 8)), 1 / 3, atol=1e-6)
+
+
+def great_circle_degrees(grid, u, v):
+    """By the haversine formula."""
+    latitude, other = np.radians(grid.elevation)[:, None], np.pi * (0.5 - v)
+    across = np.sin(np.pi * (grid.u - u)) ** 2 * np.cos(latitude) * np.cos(other)
+    return np.degrees(
+        2 * np.arcsin(np.sqrt((np.sin((latitude - other) / 2) ** 2 + across).clip(0, 1)))
+    )
+
+
+@given(st.floats(0, 1), st.floats(0, 1), st.sampled_from([4.0, 15.0]))
+def test_gaze_density_is_a_gaussian_of_great_circle_distance(u, v, sigma):
+    grid, points = Grid(64, 128), np.array([(u, v), (np.nan, np.nan), (0.001, 0.02)])
+    expected = sum(
+        np.exp(-0.5 * (great_circle_degrees(grid, *p) / sigma) ** 2) for p in points[::2]
+    )
+    np.testing.assert_allclose(sphere.gaze_density(points, grid, sigma), expected, atol=2e-4)
+
+
+def test_gaze_density_has_the_gradient_of_that_gaussian():
+    grid, point, weights = Grid(32, 64), np.array([[0.99, 0.2]]), normal(32, 64)
+    gradient = jax.grad(lambda p: (sphere.gaze_density(p, grid) * weights).sum())(
+        jnp.asarray(point)
+    )
+
+    def total(p):
+        return (np.exp(-0.5 * (great_circle_degrees(grid, *p[0]) / 4) ** 2) * weights).sum()
+
+    slopes = [(total(point + step) - total(point - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(gradient[0], slopes, rtol=2e-3)
+
+
+def test_blur_is_the_area_weighted_sum_over_the_sphere():
+    grid, maps = Grid(8, 16), normal(2, 8, 16)
+    expected = np.zeros(maps.shape)
+    for row, column in np.ndindex(*grid.shape):
+        distances = great_circle_degrees(grid, grid.u[column], grid.v[row])
+        kernel = np.exp(-0.5 * (distances / 30) ** 2) * grid.weights
+        expected[:, row, column] = (maps * kernel).sum(axis=(1, 2)) / kernel.sum()
+    assert error(sphere.blur(maps, 30.0), expected) < 1e-5
+    assert error(sphere.blur(jnp.asarray(maps), 30.0), expected) < 1e-5
+
+
+def test_views_and_back_restore_a_smooth_picture_everywhere():
+    grid = Grid(32, 64)
+    picture = jnp.asarray(grid.directions[None], jnp.float32)
+    assert error(from_views(to_views(picture, 32), grid), np.asarray(picture)) < 0.01

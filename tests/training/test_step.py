@@ -1,0 +1,107 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from avsal_jax.inputs import Example
+from avsal_jax.models.base import BATCH_AXIS, build_model
+from avsal_jax.sphere.grid import Grid
+from avsal_jax.training import losses
+from avsal_jax.training.step import Recipe, gradients
+from tests.models.test_models import random_inputs, random_variables
+
+UNET = {
+    "name": "unet",
+    "height": 8,
+    "window": 3,
+    "channels": (4, 6),
+    "audio_width": 2,
+    "prior": True,
+}
+VIVIT = {
+    "name": "vivit",
+    "height": 8,
+    "window": 2,
+    "patch": 4,
+    "features": 8,
+    "heads": 2,
+    "layers": 1,
+}
+
+
+def batch_of(model):
+    """Four different windows, of which one has no gaze."""
+    rng, one = np.random.default_rng(0), random_inputs(model.needs)
+    inputs = jax.tree.map(
+        lambda x: np.concatenate([rng.permuted(x, axis=-1) for _ in range(4)]), one
+    )
+    gaze = rng.random((4, model.window, 30, 2), np.float32)
+    gaze[2] = np.nan
+    return Example(inputs._replace(moments=np.repeat(one.moments, 4, axis=0)), gaze)
+
+
+def run(model, devices=1, parts=1, loss="bce"):
+    batch = jax.tree.map(lambda x: x.reshape(devices, parts, -1, *x.shape[1:]), batch_of(model))
+    mapped = jax.pmap(
+        lambda v, b: gradients(model, loss, v, b), BATCH_AXIS, in_axes=(None, 0), out_axes=None
+    )
+    return jax.device_get(mapped(random_variables(model), batch))
+
+
+def check_same(first, second, tolerance=2e-3):
+    for part, other in zip(first, second, strict=True):
+        a, b = (np.concatenate([[1e-9], *map(np.ravel, jax.tree.leaves(x))]) for x in (part, other))
+        assert np.linalg.norm(a - b) < tolerance * np.linalg.norm(a)
+
+
+def test_gradients_and_statistics_on_four_devices_equal_those_on_one():
+    program = "from tests.training.test_step import *; m = build_model(UNET); check_same(run(m), run(m, 4))"
+    four = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
+    subprocess.run(
+        [sys.executable, "-c", program], env=four, check=True, cwd=Path(__file__).parents[2]
+    )
+
+
+@pytest.mark.parametrize("loss", ["mse", "kl_cc"])
+def test_accumulation_and_remat_change_no_gradient(loss):
+    check_same(
+        run(build_model(VIVIT), loss=loss), run(build_model(VIVIT, remat=True), parts=2, loss=loss)
+    )
+
+
+def test_the_unet_in_bfloat16_with_remat_follows_float32():
+    small = UNET | {"channels": (4,), "spectrogram": False}
+    check_same(
+        run(build_model(small, "float32")), run(build_model(small, "bfloat16", remat=True)), 0.1
+    )
+
+
+def test_a_windows_target_is_the_mean_of_its_frames_with_gaze_each_with_peak_one():
+    grid = Grid(32, 64)
+    gaze = np.full((1, 3, 2, 2), np.nan, np.float32)
+    gaze[0, 0], gaze[0, 1, 0] = grid.points[10, 5], grid.points[20, 40]
+    target = losses.targets(gaze, grid, map_per_frame=False)[0, 0]
+    assert (target[10, 5], target[20, 40]) == pytest.approx((0.5, 0.5))
+
+
+def test_losses_have_their_closed_forms():
+    model, logits = (
+        build_model(VIVIT | {"activation": "softmax"}),
+        np.zeros((1, 1, 8, 16), np.float32),
+    )
+    north = logits + (np.arange(8) < 4)[:, None]
+    assert losses.map_losses("bce", model, logits, north) == pytest.approx(np.log(2))
+    assert losses.map_losses("mse", model, logits, north) == pytest.approx(0.25)
+    assert losses.map_losses("kl_cc", model, logits, north) == pytest.approx(np.log(2) + 1)
+    assert losses.map_losses("kl_cc", model, 30 * north, north) == pytest.approx(0, abs=1e-5)
+
+
+def test_the_schedule_warms_up_decays_and_then_holds():
+    recipe = Recipe(learning_rate=1.0, schedule="cosine", schedule_steps=100, warmup_steps=9)
+    assert [float(recipe.rate(step)) for step in (0, 50, 100, 500)] == pytest.approx(
+        [0.1, 0.51, 0.02, 0.02]
+    )
