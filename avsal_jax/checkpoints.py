@@ -5,6 +5,7 @@ orbax trees `variables` and, unless it was exported, `optimizer`. A work folder 
 checkpoints in `checkpoints/STEP`.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -19,7 +20,7 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
-from avsal_jax import outputs
+from avsal_jax import hosts, outputs
 from avsal_jax.errors import UserError
 
 FORMAT_VERSION = 1
@@ -65,17 +66,8 @@ def _checksum(tree: Any) -> int:
     return total
 
 
-def _alone() -> ocp.Context:
-    """Every process holds the whole state, so none needs to wait for the others."""
-    context, me = ocp.Context(), jax.process_index()
-    context.multiprocessing.primary_host = me
-    context.multiprocessing.active_processes = {me}
-    context.multiprocessing.barrier_sync_key_prefix = f"process{me}"
-    return context
-
-
 def save(path: Path, checkpoint: Checkpoint) -> None:
-    """Writes a checkpoint that appears whole or not at all."""
+    """Writes a checkpoint that appears whole or not at all. Every process of a job calls it."""
     trees = {"variables": checkpoint.variables, "optimizer": checkpoint.optimizer}
     trees = {name: jax.tree.map(np.asarray, tree) for name, tree in trees.items() if tree}
     record = {
@@ -85,11 +77,14 @@ def save(path: Path, checkpoint: Checkpoint) -> None:
         "checksums": {name: _checksum(tree) for name, tree in trees.items()},
     }
     try:
-        with outputs.whole(path.absolute()) as scratch, _alone():
-            scratch.mkdir()
+        with contextlib.ExitStack() as stack:
+            whole = outputs.whole(path.absolute())
+            scratch = Path(hosts.on_first(lambda: str(stack.enter_context(whole))))
+            scratch.mkdir(exist_ok=True)
             for name, tree in trees.items():
                 ocp.save(scratch / name, tree)
-            (scratch / _RECORD).write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+            text = json.dumps(record, indent=1) + "\n"
+            hosts.on_first(lambda: (scratch / _RECORD).write_text(text, encoding="utf-8"))
     except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError.
         raise UserError(
             f"The checkpoint {path} could not be written ({str(error)[:200]}). Earlier ones are "
@@ -115,8 +110,7 @@ def read(path: Path, with_optimizer: bool = False) -> Checkpoint:
         raise UserError(f"{path} was exported and cannot be resumed. Use it as train.init_from.")
     for name in ("variables", "optimizer") if with_optimizer else ("variables",):
         try:
-            with _alone():
-                stored = ocp.load((path / name).absolute())
+            stored = ocp.load((path / name).absolute())
         except Exception as error:  # orbax and tensorstore raise many kinds for a bad file.
             raise DamagedCheckpoint(path, error) from None
         # orbax gives scalars back as Python numbers.

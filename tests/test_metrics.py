@@ -15,7 +15,7 @@ EVERYWHERE = np.ones(GRID.shape)
 
 def random_case(seed):
     rng = np.random.default_rng(seed)
-    return rng.random(GRID.shape) ** 3, rng.random(GRID.shape) ** 3, rng.random((9, 2))
+    return rng.random(GRID.shape) ** 3 + 1e-6, rng.random(GRID.shape) ** 3, rng.random((9, 2))
 
 
 def test_closed_forms_for_a_hemisphere():

@@ -189,8 +189,6 @@ class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
         """Removes a stale build and what killed builds left. The rename keeps it all or nothing."""
         if built.exists():
             built.rename(built.with_name(f"incomplete.stale{os.getpid()}"))
-            del self.info  # It has cached the stale build's splits.
-            self.info.set_file_format("array_record")
         for leftover in built.parent.glob("incomplete.*"):
             shutil.rmtree(leftover)
 

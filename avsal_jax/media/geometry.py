@@ -81,7 +81,7 @@ class Flattener:
             yield f"crop={width}:{rows}:0:0"
         if geometry.projection != "equirectangular":
             # v360 does not filter, so it works at a size from which area scaling still can.
-            face = min(max(height, 256), width // 3) // 2 * 2
+            face = min(max(height, 512), width // 3) // 2 * 2
             layout = "eac" if geometry.projection == "eac" else "c3x2"
             yield f"scale={3 * face}:{2 * face}:flags=area"
             yield f"v360={layout}:e:w={4 * face}:h={2 * face}:in_pad={6 * geometry.padding / width}"

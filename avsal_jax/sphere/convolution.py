@@ -92,7 +92,7 @@ def _conv2d_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Arra
     x, kernels = saved
     grid, adjoints = Grid(*x.shape[2:4]), kernels.swapaxes(2, 3)
     if x.shape[-1] * _LOPSIDED < dy.shape[-1]:
-        _, d_kernels = _sweep(x, kernels, conv_taps(grid), against=dy, multiply=False)
+        _, d_kernels = _sweep(x, kernels, conv_taps(grid), against=dy)
         return _apply(dy, adjoints, transposed_taps(grid)), d_kernels
     # The samples of dy serve both gradients.
     dx, d_adjoints = _sweep(dy, adjoints, transposed_taps(grid), against=x)
@@ -117,9 +117,8 @@ def _sweep(
     kernels: Float[Array, "G 9 Cin Cout"],
     taps: Sequence[Tap],
     against: Float[Array, "G B H W Cout"] | None = None,
-    multiply: bool = True,
 ) -> tuple[Array, Array]:
-    """With S the samples of `x`: S @ kernels if `multiply`, and Sᵀ @ `against` if that is given."""
+    """With S the samples of `x`: S @ kernels, and Sᵀ @ `against`. What is not used is not run."""
     groups, batch, height, width, channels = x.shape
     pictures = x.reshape(-1, height, width, channels)
     rows = _block_rows(batch * height, width, channels)
@@ -127,20 +126,19 @@ def _sweep(
     matrices = kernels.reshape(groups, 9 * channels, -1)
     others = None if against is None else against.reshape(groups * blocks, rows * width, -1)
 
-    def visit(totals: Array, block: Array) -> tuple[Array, Array | None]:
+    def visit(totals: Array, block: Array) -> tuple[Array, Array]:
         group = block // blocks
         samples = sample(pictures, taps, block * rows + jnp.arange(rows))
         patches = jnp.concatenate(samples, axis=-1).reshape(rows * width, -1)
         if others is not None:
             part = jnp.einsum("mo,mk->ok", others[block], patches, preferred_element_type=wide)
             totals = jax.lax.dynamic_update_index_in_dim(totals, totals[group] + part, group, 0)
-        return totals, patches @ matrices[group] if multiply else None
+        return totals, patches @ matrices[group]
 
     wide = jnp.promote_types(x.dtype, jnp.float32)
     start = jnp.zeros_like(x, wide, shape=matrices.mT.shape)
     totals, y = jax.lax.scan(visit, start, jnp.arange(groups * blocks))
-    y = y.reshape(*x.shape[:-1], -1) if multiply else None
-    return y, totals.mT.reshape(kernels.shape).astype(kernels.dtype)
+    return y.reshape(*x.shape[:-1], -1), totals.mT.reshape(kernels.shape).astype(kernels.dtype)
 
 
 def _block_rows(rows: int, width: int, channels: int) -> int:

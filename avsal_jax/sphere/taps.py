@@ -79,7 +79,10 @@ def _terms(grid: Grid, centres: np.ndarray, offset: float) -> list[tuple[np.ndar
 @functools.cache
 def conv_taps(grid: Grid) -> tuple[Tap, ...]:
     """The nine taps around every pixel."""
-    return tuple(_pack(grid.height, *terms) for terms in _terms(grid, np.arange(grid.height), 0))
+    return tuple(
+        _pack(grid.height, *terms)
+        for terms in _terms(grid, np.arange(grid.height, dtype=float), 0.0)
+    )
 
 
 @functools.cache
@@ -87,7 +90,7 @@ def transposed_taps(grid: Grid) -> tuple[Tap, ...]:
     """The adjoints of `conv_taps`, which are again shifts of whole rows."""
     return tuple(
         _pack(grid.height, rows, targets, -shifts % grid.width, weights)
-        for targets, rows, shifts, weights in _terms(grid, np.arange(grid.height), 0)
+        for targets, rows, shifts, weights in _terms(grid, np.arange(grid.height, dtype=float), 0.0)
     )
 
 

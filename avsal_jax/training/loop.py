@@ -126,13 +126,9 @@ class _Run:
             if progress.best_score is None or score > progress.best_score:
                 progress = dataclasses.replace(progress, best_step=step, best_score=score)
         checkpoint = Checkpoint(self.config.to_dict(), state.variables, progress, state.optimizer)
-
-        def write() -> None:
-            checkpoints.save(checkpoints.step_path(self.workdir, step), checkpoint)
-            checkpoints.tidy(self.workdir, step)
-            board.flush()
-
-        hosts.on_first(write)
+        checkpoints.save(checkpoints.step_path(self.workdir, step), checkpoint)
+        hosts.on_first(lambda: checkpoints.tidy(self.workdir, step))
+        board.flush()
         self.progress = progress
 
     def train(self) -> None:

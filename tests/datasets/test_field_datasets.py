@@ -126,7 +126,7 @@ def test_vr_eyetracking_agrees_with_independent_maps(raw, real_data):
         raw / "Gaze_txt_files",
         copy_function=shutil.copyfile,
     )
-    video(raw / "videos/videos/059.mp4", 21, rate=30)
+    video(raw / "videos/videos/059.mp4", 33, rate=30)
     dataset = build(raw, "vr_eyetracking")
     (clip,) = dataset.split("test")
     distances = []

@@ -23,7 +23,9 @@ GRID = Grid(128, 256)
 
 def degrees_off(aem, azimuth, elevation=0):
     peak = GRID.directions.reshape(-1, 3)[aem.argmax()]
-    return np.degrees(np.arccos(peak @ directions_of(points_at(np.array([azimuth, elevation])))))
+    return np.degrees(
+        np.arccos(peak @ directions_of(points_at(np.array([azimuth, elevation], float))))
+    )
 
 
 def test_band_moments_sum_to_the_second_moments_and_tell_two_sources_apart():

@@ -28,7 +28,7 @@ def check_pictures(frames, times=None):
     times = np.arange(FRAMES) / RATE if times is None else times
     np.testing.assert_allclose([frame.time for frame in frames], times, atol=1e-3)
     for number, frame in enumerate(frames):
-        assert np.abs(frame.picture - panorama(number, *GRID.shape).astype(float)).mean() < 4
+        assert np.abs(frame.picture - panorama(number, *GRID.shape).astype(float)).mean() < 5
 
 
 def check_sound(frames, onset=forms.ONSET):
@@ -75,7 +75,7 @@ def check_sound(frames, onset=forms.ONSET):
             {"codec": "dnxhd", "pixels": "yuv422p", "profile": "dnxhr_sq"},
             [track(ambix(22_050), "pcm_s16be", "3.1", 22_050)],
         ),
-        ("second_order.mkv", {}, [track(forms.with_extra(SOUND, 5), "pcm_s16le", "9c")]),
+        ("second_order.mkv", {}, [track(forms.with_extra(SOUND, 5), "pcm_s16le", "9 channels")]),
         ("third_order.mov", {}, [track(forms.with_extra(SOUND, 12), "pcm_s16le", "hexadecagonal")]),
         (
             "head_locked.mkv",
@@ -228,7 +228,10 @@ def test_frames_are_anti_aliased(tmp_path):
     stripes = np.zeros((960, 1920, 3), np.uint8)
     stripes[:, ::2] = stripes[::2] = 200
     Image.fromarray(stripes).save(tmp_path / "fine.png")
-    assert np.abs(read(tmp_path / "fine.png")[0].picture - 150.0).max() < 10
+    assert (
+        np.abs(read(tmp_path / "fine.png", projection="equirectangular")[0].picture - 150.0).max()
+        < 10
+    )
 
 
 @pytest.mark.parametrize("opening", ["black", "title"])

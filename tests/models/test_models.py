@@ -39,7 +39,7 @@ def random_variables(model):
         values = rng.normal(size=leaf.shape) / np.prod(leaf.shape[:-1]) ** 0.5
         return np.float32(1 + values**2 / 4 if path[-1].key in ("var", "scale") else values)
 
-    return jax.tree.map_with_path(
+    return {"batch_stats": {}} | jax.tree.map_with_path(
         draw, jax.eval_shape(model.init, jax.random.key(0), model.needs.blank())
     )
 
@@ -175,7 +175,7 @@ def test_seeds_decide_the_initial_variables():
         ("thesis", {"model.name": "unett"}, "Did you mean 'unet'"),
         ("thesis", {"train.step": 5}, "Did you mean 'train.steps'"),
         ("thesis", {"train.steps": "many"}, "train.steps takes a value like"),
-        ("thesis", {"train.loss": "bse"}, "Did you mean 'bce'"),
+        ("thesis", {"train.loss": "bcee"}, "Did you mean 'bce'"),
         ("thesis", {"train.batch_size": 0}, "above 0"),
         ("thesis:no_am", {}, "Did you mean 'no_aem'"),
         ("dem", {}, "Did you mean 'demo'"),

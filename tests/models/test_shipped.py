@@ -35,9 +35,9 @@ def shipped():
 
 def attention_near(saliency, azimuth, elevation=0, radius=12):
     grid = Grid(*saliency.shape[-2:])
-    near = grid.directions @ directions_of(points_at(np.array([azimuth, elevation]))) > np.cos(
-        np.radians(radius)
-    )
+    near = grid.directions @ directions_of(
+        points_at(np.array([azimuth, elevation], float))
+    ) > np.cos(np.radians(radius))
     return saliency[..., near].mean()
 
 

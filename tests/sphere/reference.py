@@ -17,6 +17,8 @@ def tap_position(height, width, row, column, right, up):
     upward = np.cross(rightward, ahead)
     a, b = right * 2 * math.pi / width, up * math.pi / height
     x, y, z = math.cos(b) * (math.cos(a) * ahead + math.sin(a) * rightward) + math.sin(b) * upward
+    if math.hypot(x, y) < 1e-12:  # On the pole itself a tap keeps its pixel's azimuth.
+        x, y = 1e-20 * level[:2]
     return (
         (0.5 - math.atan2(z, math.hypot(x, y)) / math.pi) * height - 0.5,
         (0.5 - math.atan2(y, x) / (2 * math.pi)) * width - 0.5,

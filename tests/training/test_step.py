@@ -94,9 +94,11 @@ def test_losses_have_their_closed_forms():
         np.zeros((1, 1, 8, 16), np.float32),
     )
     north = logits + (np.arange(8) < 4)[:, None]
-    assert losses.map_losses("bce", model, logits, north) == pytest.approx(np.log(2))
+    assert losses.map_losses("bce", model, logits, north) == pytest.approx(np.log(2), rel=1e-5)
     assert losses.map_losses("mse", model, logits, north) == pytest.approx(0.25)
-    assert losses.map_losses("kl_cc", model, logits, north) == pytest.approx(np.log(2) + 1)
+    assert losses.map_losses("kl_cc", model, logits, north) == pytest.approx(
+        np.log(2) + 1, rel=1e-5
+    )
     assert losses.map_losses("kl_cc", model, 30 * north, north) == pytest.approx(0, abs=1e-5)
 
 

@@ -13,7 +13,35 @@ from avsal_jax.gaze.tables import read_text
 from avsal_jax.media.options import ReadOptions
 
 # The authors' 27 test clips. The other 40 are for training.
-_HELD_OUT = ["_-1An41lDIJ6Q", "_-5h95uTtPeck", "_-6QUCaLvQ_3I", "_-72f3ayGhMEA_4", "_-72f3ayGhMEA_6", "_-Bvu9m__ZX60", "_-ByBF08H-wDA", "_-HNQMF7e6IL0", "_-I-43DzvhxX8_1", "_-J0Q4L68o3xE_1", "_-J0Q4L68o3xE_2", "_-JBrp8aG4lro_1", "_-MYmMZxmSc1U", "_-Ngj6C_RMK1g_1", "_-Oak26yVbibQ", "_-RbgxpagCY_c", "_-RrGhiInqXhc", "_-SdGCX2H-_Uk", "_-Uy5LTocHmoA", "_-V3zp7XOGBhs", "_-ey9J7w98wlI_2", "_-g4fQ5iOVzsI", "_-kZB3KMhqqyI", "_-o7JEBWV4CmY", "_Ellen2", "_conversation", "_conversation2"]
+_HELD_OUT = [
+    "_-1An41lDIJ6Q",
+    "_-5h95uTtPeck",
+    "_-6QUCaLvQ_3I",
+    "_-72f3ayGhMEA_4",
+    "_-72f3ayGhMEA_6",
+    "_-Bvu9m__ZX60",
+    "_-ByBF08H-wDA",
+    "_-HNQMF7e6IL0",
+    "_-I-43DzvhxX8_1",
+    "_-J0Q4L68o3xE_1",
+    "_-J0Q4L68o3xE_2",
+    "_-JBrp8aG4lro_1",
+    "_-MYmMZxmSc1U",
+    "_-Ngj6C_RMK1g_1",
+    "_-Oak26yVbibQ",
+    "_-RbgxpagCY_c",
+    "_-RrGhiInqXhc",
+    "_-SdGCX2H-_Uk",
+    "_-Uy5LTocHmoA",
+    "_-V3zp7XOGBhs",
+    "_-ey9J7w98wlI_2",
+    "_-g4fQ5iOVzsI",
+    "_-kZB3KMhqqyI",
+    "_-o7JEBWV4CmY",
+    "_Ellen2",
+    "_conversation",
+    "_conversation2",
+]
 # Sources that have clips among the 40 as well.
 _ALSO_IN_TRAINING = ("_-72f3ayGhMEA", "_-Ngj6C_RMK1g", "_-ey9J7w98wlI", "_Ellen")
 _VALIDATION_CLIPS = 13
