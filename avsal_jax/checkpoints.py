@@ -10,6 +10,7 @@ import dataclasses
 import itertools
 import json
 import logging
+import os
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -66,6 +67,13 @@ def _checksum(tree: Any) -> int:
     return total
 
 
+def _finish(folder: Path, record: dict[str, Any]) -> None:
+    (folder / _RECORD).write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+    # orbax only looks for this file, but writes into it a path that a shared copy should not show.
+    for marker in folder.glob("*/commit_success.txt"):
+        marker.write_text("")
+
+
 def save(path: Path, checkpoint: Checkpoint) -> None:
     """Writes a checkpoint that appears whole or not at all. Every process of a job calls it."""
     trees = {"variables": checkpoint.variables, "optimizer": checkpoint.optimizer}
@@ -83,8 +91,7 @@ def save(path: Path, checkpoint: Checkpoint) -> None:
             scratch.mkdir(exist_ok=True)
             for name, tree in trees.items():
                 ocp.save(scratch / name, tree)
-            text = json.dumps(record, indent=1) + "\n"
-            hosts.on_first(lambda: (scratch / _RECORD).write_text(text, encoding="utf-8"))
+            hosts.on_first(lambda: _finish(scratch, record))
     except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError.
         raise UserError(
             f"The checkpoint {path} could not be written ({str(error)[:200]}). Earlier ones are "
@@ -148,7 +155,7 @@ def _first_intact(workdir: Path, steps: list[int], with_optimizer: bool) -> Chec
     return read(step_path(workdir, steps[-1]), with_optimizer)
 
 
-def restore(source: str | Path | None = None) -> Checkpoint:
+def restore(source: str | os.PathLike | None = None) -> Checkpoint:
     """A checkpoint folder, a work folder's best checkpoint, or the shipped model ("shipped")."""
     path = SHIPPED if source in (None, "shipped") else Path(source or ".").expanduser()
     if (path / _RECORD).exists():

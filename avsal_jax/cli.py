@@ -131,10 +131,10 @@ def _parser() -> argparse.ArgumentParser:
             new.add_argument("--end", type=float, default=math.inf, help="in seconds")
         group = new.add_argument_group("what the file does not say itself")
         for field in dataclasses.fields(ReadOptions) if reads else ():
-            kind = (
-                {"type": str.lower, "choices": CHOICES[field.name]} if field.name in CHOICES else {}
-            )
-            group.add_argument("--" + field.name.replace("_", "-"), **{**field.metadata, **kind})
+            how: dict[str, Any] = dict(field.metadata)
+            if field.name in CHOICES:
+                how |= {"type": str.lower, "choices": CHOICES[field.name]}
+            group.add_argument("--" + field.name.replace("_", "-"), **how)
         return new.add_argument
 
     forms = ".npz (maps), .mp4 or .png (overlay), .csv (peaks), or a folder"

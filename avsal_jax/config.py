@@ -22,7 +22,9 @@ _CHOICES = {
     "evaluation.split": ("train", "validation", "test", "all"),
     "evaluation.convention": ("sphere", "published"),
 }
+_HIGHEST_FRAME = 2048
 _POSITIVE = (
+    "model.width",
     "model.height",
     "model.window",
     "model.frame_stride",
@@ -162,6 +164,8 @@ def check(config: ConfigDict) -> ConfigDict:
             raise UserError(f"{key} is {value}, but must be above 0.")
         if not key.startswith("model.") and isinstance(value, int | float) and value < 0:
             raise UserError(f"{key} is {value}, but must be 0 or more.")
+    if config.model.height > _HIGHEST_FRAME:
+        raise UserError(f"model.height is {config.model.height}. The most is {_HIGHEST_FRAME}.")
     if bool(config.train.steps) == bool(config.train.epochs):
         raise UserError("Set either train.steps or train.epochs above 0.")
     if config.model.activation == "softmax" and config.train.loss != "kl_cc":

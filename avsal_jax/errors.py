@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import io
 import logging
 import signal
 import sys
@@ -33,6 +34,8 @@ def command_line() -> Iterator[None]:
     logger = logging.getLogger("avsal_jax")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a file name's script.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # As an exception, a termination lets half-written outputs be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -184,7 +184,7 @@ def _place(predicted: Prepared, points: AnyArray) -> tuple[np.ndarray, np.ndarra
     pixels, present = predicted.pixels_at(points)
     ranked, selected = predicted.ranking
     values = predicted.weighted[0][pixels[present]]
-    above, not_below = (selected[ranked.searchsorted(values, side)] for side in ("right", "left"))  # type: ignore[call-overload]
+    above, not_below = (selected[ranked.searchsorted(values, side)] for side in ("right", "left"))
     return pixels[present], above, not_below
 
 

@@ -156,7 +156,7 @@ class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
         }
 
     def _salvage(self, built: Path, old: dict[str, Any]) -> None:
-        """Takes unchanged videos' frames from the stale build, so that they are not decoded again."""
+        """Takes unchanged videos' frames from the stale build instead of decoding them again."""
         keys = (entry["frames_key"] for entry in old["videos"])
         videos = dict(zip(keys, store.BuiltDataset(built).split("all"), strict=True))
         for stage in self._stages:

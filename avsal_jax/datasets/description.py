@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import os
 import pkgutil
+import unicodedata
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -67,7 +68,7 @@ class Description(abc.ABC):
         return asked
 
     def files(self, suffixes: Collection[str], *within: str) -> list[Path]:
-        """Files at any depth, under folders named `within`. Copies of a dataset nest differently."""
+        """Files at any depth, under folders named `within`. Copies nest them differently."""
         return [
             path
             for path in walk(self.folder)
@@ -84,6 +85,11 @@ class Description(abc.ABC):
 
     def videos(self, *within: str) -> dict[str, Path]:
         return self.by_stem(VIDEO_SUFFIXES, *within)
+
+
+def folded(name: str) -> str:
+    """A name without its letter case, and with accents spelled one way: macOS has its own."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def walk(folder: Path) -> Iterator[Path]:

@@ -44,7 +44,8 @@ class Sources:
         paths = {path for r in recordings for path in (r.video, r.audio, *r.gaze) if path}
         paths |= {path for path in folder.iterdir() if path.name.lower() == "splits.csv"}
         known = json.loads(memo.read_text(encoding="utf-8")) if memo.exists() else {}
-        stamps, contents = {}, {}
+        stamps: dict[str, list] = {}
+        contents = {}
         for path in paths:
             files = {
                 f.relative_to(folder).as_posix(): f

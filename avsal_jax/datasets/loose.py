@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Float32
@@ -54,14 +54,10 @@ class Loose:
         settings: Settings,
         options: ReadOptions,
     ) -> Self:
-        given = {
-            key: value for key, value in dataclasses.asdict(options).items() if value is not None
-        }
-        source = (
-            probe(video, dataclasses.replace(settings.media, **{"audio": audio} | given))
-            if video
-            else None
-        )
+        gaze.check_tracked()
+        flags = {key: value for key, value in vars(options).items() if value is not None}
+        merged: dict[str, Any] = vars(settings.media) | {"audio": audio} | flags
+        source = probe(video, ReadOptions(**merged)) if video else None
         if source and source.pictures.duration:
             gaze.check_fits(source.pictures.duration, source.pictures.rate, partial=True)
         return cls(source, gaze, settings)

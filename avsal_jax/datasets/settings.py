@@ -87,7 +87,7 @@ def read_settings(folder: Path, defaults: Settings) -> Settings:
         return defaults
     sections = {field.name: getattr(defaults, field.name) for field in dataclasses.fields(defaults)}
     try:
-        for name, given in tomllib.loads(read_text(path).lstrip("\ufeff")).items():
+        for name, given in tomllib.loads(read_text(path)).items():
             if label(name) not in sections:
                 homes = [
                     home for home, section in sections.items() if hasattr(section, label(name))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from avsal_jax.datasets.description import Description, Recording
+from avsal_jax.datasets.description import Description, Recording, folded
 from avsal_jax.datasets.settings import SPLITS, Trim, read_settings
 from avsal_jax.errors import UserError
 from avsal_jax.gaze.samples import Gaze
@@ -49,6 +49,10 @@ def _listed_splits(description: Description) -> tuple[Path, list[tuple[str, str]
     if listed or not tables:
         return folder / "dataset.toml", listed
     table = read_table(tables[0], {"video", "split"}.issubset, lambda _: "It needs video,split.")
+    if table.cells.empty:
+        raise UserError(
+            f"{tables[0]} lists no video. Fill it in, or delete it for a 70/15/15 split."
+        )
     return tables[0], list(
         zip(map(str, table.text("video")), map(str, table.text("split")), strict=True)
     )
@@ -61,16 +65,19 @@ def _assign_splits(
     if not listed:
         return description.splits(names)
     # A spreadsheet turns 007 into 7, and people change the case or add the extension.
-    loose = {name.casefold().lstrip("0"): name for name in names}
+    loose = {folded(name).lstrip("0"): name for name in names}
     assigned: dict[str, str] = {}
     for given, word in listed:
         split = _SPLIT_NAMES.get(word.lower(), word.lower())
-        keys = (text.casefold().lstrip("0") for text in (given, Path(given).stem))
+        keys = (folded(text).lstrip("0") for text in (given, Path(given).stem))
         name = given if given in names else next((loose[key] for key in keys if key in loose), None)
         if split not in SPLITS:
             problems.append(f"{path}: {given} has the split {word!r}. Use {', '.join(SPLITS)}.")
         elif name is None:
-            problems.append(f"{path} lists {given!r}, but there is no such video. Mend the name.")
+            problems.append(
+                f"{path} lists {given!r}, but there is no such video. "
+                "Mend the name; if it has accents, save the file as UTF-8."
+            )
         elif assigned.setdefault(name, split) != split:
             problems.append(f"{path} puts {name} in both {assigned[name]} and {split}. Keep one.")
     if unlisted := [name for name in names if name not in assigned]:
@@ -134,7 +141,7 @@ def survey(description: Description, max_videos: int = 0) -> list[Job]:
     problems += [line for result in results if isinstance(result, list) for line in result]
     if problems:
         lines = list(dict.fromkeys(problems))
-        as_toml = "\nFor a dataset, a flag such as --audio-format is the key audio_format under [media] in dataset.toml."
+        as_toml = "\nIn dataset.toml, a flag such as --audio-format is audio_format under [media]."
         raise UserError(
             f"{description.folder} has {len(lines)} problem{'s' * (len(lines) > 1)}:\n"
             + "\n".join(f"- {line}" for line in lines)

@@ -138,7 +138,9 @@ def evaluate(config: ConfigDict, workdir: Path) -> dict[str, Any]:
     """Scores a checkpoint, writes metrics.json, tables and a report, and returns the summary."""
     asked = config.evaluation
     checkpoint = checkpoints.restore(asked.checkpoint or workdir)
-    predictor = predictor_for(checkpoint)
+    # The encoder's folder may have moved since the checkpoint was saved.
+    encoder = checkpoint.config["model"].get("encoder") and config.model.get("encoder")
+    predictor = predictor_for(checkpoint, encoder if encoder and Path(encoder).is_dir() else None)
     dataset = evaluation_dataset(config, predictor.model.needs.height)
     videos = dataset.split(asked.split)
     predict = _model_predictions(predictor, videos, asked)

@@ -98,8 +98,8 @@ class StoredMaps:
         reach = max(_LONGEST_REACH, np.median(np.diff(times)) if len(times) > 1 else 0)
         if times[0] > scored[0] + reach or times[-1] < scored[-1] - reach:
             raise UserError(
-                f"{self.path} has maps from {times[0]:.2f} to {times[-1]:.2f} s, but gaze runs from "
-                f"{scored[0]:.2f} to {scored[-1]:.2f} s. Predict the whole video, with times in seconds."
+                f"{self.path} has maps from {times[0]:.2f} to {times[-1]:.2f} s, but gaze runs "
+                f"from {scored[0]:.2f} to {scored[-1]:.2f} s. Predict all of it, timed in seconds."
             )
         for time, saliency in zip(times, self._maps(), strict=False):
             if not (np.isfinite(saliency).all() and saliency.min() >= -1e-3 * saliency.max()):

@@ -49,6 +49,13 @@ class Gaze:
         """Samples for each unit of `start`, of the first viewer."""
         return 1 / _typical_step(np.unique(self.start[self.viewers == self.viewers[0]]))
 
+    def check_tracked(self) -> Bool[np.ndarray, " rows"]:
+        """The rows that have a position, of which there must be one."""
+        seen = ~np.isnan(self.points[:, 0])
+        if not seen.any():
+            raise UserError(f"{self.origin} holds no valid gaze sample. Export it again.")
+        return seen
+
     def check_fits(
         self, seconds: float, rate: float, partial: bool, needed: float = np.inf
     ) -> None:
@@ -58,13 +65,17 @@ class Gaze:
             partial: Whether gaze may end long before the video does.
             needed: The seconds of the video that will be used.
         """
-        seen = ~np.isnan(self.points[:, 0])
-        if not seen.any():
-            raise UserError(f"{self.origin} holds no valid gaze sample. Export it again.")
+        seen = self.check_tracked()
         times = self.start[seen] / (rate if self.in_frames else 1)
         last = (self.start + self.duration)[seen].max() / (rate if self.in_frames else 1)
-        span = f"{self.origin}: gaze runs from {times.min():.6g} to {last:.6g} s, but the video lasts {seconds:.6g} s."
-        units = "Check that it belongs to this video, and set time_unit or frame_rate under [gaze] in dataset.toml."
+        span = (
+            f"{self.origin}: gaze runs from {times.min():.6g} to {last:.6g} s, "
+            f"but the video lasts {seconds:.6g} s."
+        )
+        units = (
+            "Check that it belongs to this video, and set time_unit or frame_rate "
+            "under [gaze] in dataset.toml."
+        )
         if np.mean((times < -0.5) | (times > seconds + 0.5)) > _MOST_OUTSIDE:
             raise UserError(f"{span} Times count from the first frame, in seconds. {units}")
         if not partial and last + _LONGEST_HOLD < _LEAST_COVERAGE * min(seconds, needed):

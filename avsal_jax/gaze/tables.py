@@ -3,11 +3,12 @@
 import csv
 import dataclasses
 import io
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
@@ -46,10 +47,12 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path}: no such file. Check the name.")
     if path.stat().st_size > MOST_BYTES:
         raise UserError(f"{path} is over the limit of 1 GiB for a table. Lower its sampling rate.")
-    text = charset_normalizer.from_path(path).best()
-    if text is None:
+    data = path.read_bytes()
+    # Names in an older encoding keep their odd bytes as escapes, and so stay distinct.
+    text = data.decode(json.detect_encoding(data), errors="backslashreplace")
+    if "\0" in text[:4096]:
         raise UserError(f"{path} is not a text file. Save it as CSV.")
-    return str(text)
+    return text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Table:
     cells: pd.DataFrame
     header: str
 
-    def _error(self, column: str, bad: pd.Series, problem: str) -> UserError:
+    def _error(self, column: str, bad: Any, problem: str) -> UserError:
         line = bad.idxmax()
         return UserError(
             f"{self.path}, line {line}: {column} is {self.cells[column][line]!r}, {problem}"
@@ -148,7 +151,7 @@ def read_table(
         is_header: Whether a line with these labels is the header.
         remedy: What to tell the user, given the likeliest line, if none is.
     """
-    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
+    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
     lines = text.split("\n", _HEADER_SEARCH)[:_HEADER_SEARCH]
     for number, line in enumerate(lines):
         for separator in _SEPARATORS:

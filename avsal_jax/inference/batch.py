@@ -75,7 +75,7 @@ def _with_progress(maps: Iterator[TimedMap], view: writers.View) -> Iterator[Tim
 
 
 def predict_files(request: Request, options: ReadOptions) -> Iterator[Path]:
-    """Yields each output once it is whole. A bad input is reported, and fails the call at the end."""
+    """Yields each output once it is whole. A bad input is reported, and raises at the end."""
     if options.audio and len(request.inputs) > 1:
         raise UserError("--audio belongs to one video. Run the inputs apart.")
     sources = [*request.inputs, *filter(None, [options.audio])]

@@ -33,7 +33,7 @@ def find_peaks(saliency: Float[np.ndarray, "H W"]) -> list[tuple[float, float, f
     candidates = _local_maxima(saliency).ravel() & (
         values >= min(grid.mean(saliency), values.max())
     )
-    peaks = []
+    peaks: list[tuple[float, float, float]] = []
     while candidates.any() and len(peaks) < _MOST_PEAKS:
         top = np.argmax(np.where(candidates, values, -np.inf))
         cosines = np.einsum("d,dp->p", directions[:, top], directions)

@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,9 +14,18 @@ import numpy as np
 from jaxtyping import Array, Float, Float32
 
 from avsal_jax import checkpoints
+from avsal_jax.background import ahead
 from avsal_jax.errors import UserError
 from avsal_jax.inference import compile_cache
-from avsal_jax.inputs import Frame, Inputs, TimedMap, cut_windows, stack_inputs, window_inputs
+from avsal_jax.inputs import (
+    Frame,
+    Inputs,
+    TimedMap,
+    Window,
+    cut_windows,
+    stack_inputs,
+    window_inputs,
+)
 from avsal_jax.media.frames import read_frames
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.source import Source, probe
@@ -63,13 +72,16 @@ class Predictor:
         """
         if stride is not None and stride < 1:
             raise UserError(f"The stride is {stride}, but must be at least 1 frame.")
-        latest = -math.inf
-        windows = cut_windows(frames, self.model.needs, stride)
-        for group in itertools.batched(windows, self._batch_size):
-            batch = [edit(window_inputs(window.frames, front_prior)) for window in group]
+
+        def batch_of(group: Sequence[Window[Frame]]) -> Inputs:
+            windows = [edit(window_inputs(window.frames, front_prior)) for window in group]
             # One batch shape means one compilation.
-            batch += batch[-1:] * (self._batch_size - len(batch))
-            results = np.asarray(_forward(self.model, self.variables, stack_inputs(batch)))
+            return stack_inputs(windows + windows[-1:] * (self._batch_size - len(windows)))
+
+        latest = -math.inf
+        groups = itertools.batched(cut_windows(frames, self.model.needs, stride), self._batch_size)
+        for group, batch in ahead(((group, batch_of(group)) for group in groups), 2):
+            results = np.asarray(_forward(self.model, self.variables, batch))
             for window, maps in zip(group, results, strict=False):
                 for time, saliency in zip(window.times, maps, strict=False):
                     if time > latest:  # Overlapping windows answer for some frames twice.
@@ -107,7 +119,7 @@ class Predictor:
             **options: `projection`, `stereo`, `audio` and the rest of `media.options.ReadOptions`.
 
         Raises:
-            UserError: If the file cannot be read for certain. The message says what would settle it.
+            UserError: If the file cannot be read for certain. The message says what to do.
         """
         source = probe(Path(path), ReadOptions(**options))
         timed = self.stream_file(source, start, end, stride=stride, front_prior=front_prior)
@@ -142,4 +154,4 @@ def load(
         encoder: A folder with the pretrained encoder's model.safetensors, instead of a download.
     """
     compile_cache.enable()
-    return predictor_for(checkpoints.restore(checkpoint and os.fspath(checkpoint)), encoder)
+    return predictor_for(checkpoints.restore(checkpoint), encoder)

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 import av.container
@@ -103,7 +104,8 @@ def decoded(
         if packet.pts is not None:
             end = float((packet.pts + (packet.duration or 0)) * stream.time_base)
             reached = max(end, reached or end)
-        for frame in packet.decode():
+        frames: list[Any] = packet.decode()
+        for frame in frames:
             if frame.is_corrupt:
                 raise damaged(path, f"the frame at {frame.time or 0:.1f} s does not decode")
             yield frame

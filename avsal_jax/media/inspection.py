@@ -65,7 +65,8 @@ def as_text(summary: dict[str, Any]) -> str:
         lines["convention"] = ("{convention} ({basis}); " + direction).format_map(audio)
     if gaze:
         lines["gaze"] = (
-            "{viewers} viewers on {frames_with_gaze} of {frames} frames, {tracked_share:.0%} tracked; "
-            "mean azimuth {mean_azimuth}°, elevation {mean_elevation}°"
+            "{viewers} viewers on {frames_with_gaze} of {frames} frames, "
+            "{tracked_share:.0%} tracked; mean azimuth {mean_azimuth}°, "
+            "elevation {mean_elevation}°"
         ).format_map(gaze)
     return "\n".join(f"{label:12}{text}" for label, text in lines.items())

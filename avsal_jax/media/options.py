@@ -25,7 +25,7 @@ class ReadOptions:
     projection: str | None = _option("how the picture shows the sphere", str)
     stereo: str | None = _option("how two eyes share the picture", str)
     fps: float | None = _option("the frame rate of a folder of frames", float)
-    audio: Path | None = _option("a file that replaces the video's sound", Path)
+    audio: Path | None = _option("a file that replaces the video's sound", Path)  # noqa: RUF009
     audio_format: str | None = _option("the channels' convention; plain has no direction", str)
     audio_track: int | None = _option("which audio track, from 0", int)
     audio_offset: float | None = _option("seconds by which to delay the sound", float)

@@ -43,10 +43,10 @@ def _palette() -> UInt8[np.ndarray, "256 4"]:
 def heat_layer(saliency: Float[np.ndarray, "h w"]) -> Layer:
     """Clear up to the attention of a viewer who looks everywhere equally, and hottest at the peak.
 
-    A nearly flat map stays faint.
+    Lesser peaks stay visible beside a strong one, and a nearly flat map stays faint.
     """
     heat = (saliency - 1) / max(saliency.max() - 1, 3)
-    return _palette()[(255 * heat.clip(0, 1)).astype(np.uint8)]
+    return _palette()[(255 * heat.clip(0, 1) ** 0.6).astype(np.uint8)]
 
 
 def overlay_height(source: Source, asked: int | None) -> int:

@@ -49,7 +49,7 @@ class SaliencyModel(nn.Module):
 
     @property
     def multiples(self) -> dict[str, int]:
-        """Settings that must be a positive multiple of something, and of what, in checking order."""
+        """Settings that must be a positive multiple of a number, in the order of checking."""
         return {}
 
     def logits(self, inputs: Inputs, train: bool) -> Float[Array, "B maps H W"]:
@@ -91,7 +91,9 @@ def build_model(
     settings: Mapping[str, Any], precision: str = "auto", remat: bool = False
 ) -> SaliencyModel:
     """The model that a config's `model` section describes."""
-    fields = {key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()}
+    fields: dict[str, Any] = {
+        key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()
+    }
     model_class = _model_class(fields.pop("name"))
     known = [field.name for field in dataclasses.fields(model_class)]
     for key in fields.keys() - known:

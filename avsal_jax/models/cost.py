@@ -39,5 +39,5 @@ def describe(model: SaliencyModel) -> dict[str, Any]:
         "frozen_parameters": count(variables.get("pretrained")),
         "flops": _flops(jax.make_jaxpr(model.apply)(variables, inputs).jaxpr),
         "frames": inputs.frames.shape[1:],
-        "maps": jax.eval_shape(model.apply, variables, inputs).shape[1:],  # type: ignore[union-attr]
+        "maps": jax.eval_shape(model.apply, variables, inputs).shape[1:],
     }

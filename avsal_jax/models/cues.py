@@ -31,7 +31,8 @@ def motion_cues(
     from a moving camera. All are zero for a still picture.
     """
     count, height = frames.shape[1:3]
-    grey = sum(jnp.asarray(frames[..., channel], jnp.float32) for channel in range(3)) / 3
+    red, green, blue = jnp.unstack(jnp.asarray(frames, jnp.float32), axis=-1)
+    grey = (red + green + blue) / 3
     if height > 2 * grid.height:
         grey = sphere.resize_maps(grey, Grid(2 * grid.height, 2 * grid.width))
 

@@ -16,7 +16,7 @@ from avsal_jax.models.transformer import EncoderLayer, patches
 SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 PATCH = 14
 _HEAD_SIZE = 64
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _DEVIATION = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)], np.float32)
 _FILE = "model.safetensors"
 
 type Weights = dict[str, Any]
@@ -135,8 +135,10 @@ def encode(
     x = jnp.concatenate([first, x.reshape(batch, -1, features)], axis=1).astype(dtype)
 
     layer = EncoderLayer(features // _HEAD_SIZE, parent=None)
-    x, _ = jax.lax.scan(
-        lambda x, params: (layer.apply({"params": params}, x), None), x, weights["layers"]
-    )
+
+    def through_layer(x: Any, params: Weights) -> tuple[Any, None]:
+        return layer.apply({"params": params}, x), None
+
+    x, _ = jax.lax.scan(through_layer, x, weights["layers"])
     x = nn.LayerNorm(parent=None).apply({"params": weights["norm"]}, x[:, 1:])
     return jnp.reshape(x, (batch, rows, columns, features))  # type: ignore[arg-type]

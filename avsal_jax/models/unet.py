@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from avsal_jax import sphere
-from avsal_jax.inputs import Inputs, Needs
+from avsal_jax.errors import UserError
+from avsal_jax.inputs import MEL_STEPS, Inputs, Needs
 from avsal_jax.models.audio_resnet import AudioResNet
 from avsal_jax.models.base import SaliencyModel
 from avsal_jax.models.layers import batch_norm, kernel_init, planar_conv, planar_pool
@@ -71,6 +72,11 @@ class Model(SaliencyModel):
     spherical: bool = True
     momentum: float = 0.9
     output_bias: float = -4.5
+
+    def __post_init__(self) -> None:
+        if self.mel_steps > MEL_STEPS:
+            raise UserError(f"model.mel_steps is {self.mel_steps}. The most is {MEL_STEPS}.")
+        super().__post_init__()
 
     @property
     def needs(self) -> Needs:

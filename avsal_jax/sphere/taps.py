@@ -96,6 +96,6 @@ def transposed_taps(grid: Grid) -> tuple[Tap, ...]:
 
 @functools.cache
 def pool_taps(grid: Grid) -> tuple[Tap, ...]:
-    """The nine taps around the centres of the half-size grid, for fine columns 0, 2, 4 and so on."""
+    """The nine taps around the half-size grid's centres, for fine columns 0, 2, 4 and so on."""
     centres = 2 * np.arange(grid.height // 2) + 0.5
     return tuple(_pack(len(centres), *terms) for terms in _terms(grid, centres, 0.5))

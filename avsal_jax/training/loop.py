@@ -1,21 +1,15 @@
 """Training from a config: resume or start, step, validate, save, and evaluate at the end."""
 
-import contextlib
 import dataclasses
 import logging
 import math
-import os
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import tensorboardX
 from ml_collections import ConfigDict
-from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
 
 from avsal_jax import checkpoints, hosts
 from avsal_jax.checkpoints import Checkpoint, Progress
@@ -28,6 +22,7 @@ from avsal_jax.inference.predictor import Predictor
 from avsal_jax.inputs import Example
 from avsal_jax.models.base import SaliencyModel, build_model
 from avsal_jax.training import workdir as guard
+from avsal_jax.training.monitor import Monitor, stop_requests
 from avsal_jax.training.step import Recipe, State, make_step
 
 log = logging.getLogger(__name__)
@@ -37,28 +32,10 @@ def _check_batch(train: ConfigDict) -> None:
     parts = jax.device_count() * train.accumulate
     if train.batch_size % parts:
         raise UserError(
-            f"train.batch_size is {train.batch_size}, which does not divide over {jax.device_count()} "
-            f"devices × train.accumulate {train.accumulate}. "
+            f"train.batch_size is {train.batch_size}, which does not divide over "
+            f"{jax.device_count()} devices × train.accumulate {train.accumulate}. "
             f"The nearest that does is {max(round(train.batch_size / parts), 1) * parts}."
         )
-
-
-@contextlib.contextmanager
-def _stop_requests() -> Iterator[list[int]]:
-    """Notes SIGTERM and Ctrl-C instead of dying of them. A second Ctrl-C is obeyed at once."""
-    received: list[int] = []
-
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
 
 
 class _Run:
@@ -112,7 +89,7 @@ class _Run:
             "train.clip_norm, in a new --workdir; train.init_from takes the weights along."
         )
 
-    def _save(self, step: int, validate: bool, board: tensorboardX.SummaryWriter) -> None:
+    def _save(self, step: int, validate: bool, monitor: Monitor) -> None:
         state, progress = jax.device_get(self.state), dataclasses.replace(self.progress, step=step)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
             raise self._diverged(step)
@@ -121,64 +98,44 @@ class _Run:
             score = splits.validation_cc(predictor, self.dataset.split("validation"))
             if not math.isfinite(score):
                 raise self._diverged(step)
-            board.add_scalar("validation/cc", score, step)
-            log.info("Step %d: validation CC %.3f", step, score)
+            monitor.validated(step, score)
             if progress.best_score is None or score > progress.best_score:
                 progress = dataclasses.replace(progress, best_step=step, best_score=score)
         checkpoint = Checkpoint(self.config.to_dict(), state.variables, progress, state.optimizer)
         checkpoints.save(checkpoints.step_path(self.workdir, step), checkpoint)
         hosts.on_first(lambda: checkpoints.tidy(self.workdir, step))
-        board.flush()
         self.progress = progress
 
+    def _read(self, step: int, report: dict[str, Any], monitor: Monitor) -> int:
+        """Logs a step's report. Returns the signal that any process has received, or 0."""
+        values = jax.device_get(report)
+        if not np.isfinite(values["loss"]):
+            raise self._diverged(step)
+        stop = int(values.pop("stop"))
+        monitor.stepped(step, values)
+        return stop
+
     def train(self) -> None:
-        train, first = self.config.train, self.progress.step
-        if first == self.steps:
+        train, done = self.config.train, self.progress.step
+        if done == self.steps:
             return
-        fields = {field.name: train.get(field.name) for field in dataclasses.fields(Recipe)}
-        take_step = make_step(
-            self.model, Recipe(**fields | {"schedule_steps": self.progress.schedule_steps})
-        )
-        pretrained, quiet = jax.device_put(self.pretrained), not hosts.is_first()
-        board = tensorboardX.SummaryWriter(
-            os.fspath(self.workdir / "tensorboard"), purge_step=first + 1, write_to_disk=not quiet
-        )
-        bar = tqdm(
-            total=self.steps,
-            initial=first,
-            desc="Training",
-            unit="step",
-            disable=quiet,
-            mininterval=1,
-        )
+        take_step = make_step(self.model, Recipe.of(train, self.progress.schedule_steps))
+        pretrained = jax.device_put(self.pretrained)
+        monitor = Monitor(self.workdir / "tensorboard", done, self.steps, train.log_every)
         unread: dict[int, dict[str, Any]] = {}
-        with (
-            board,
-            bar,
-            logging_redirect_tqdm([logging.getLogger("avsal_jax")]),
-            _stop_requests() as requests,
-        ):
-            for step, batch in zip(range(first + 1, self.steps + 1), self._batches(), strict=False):
+        with monitor, stop_requests() as requests:
+            for step, batch in zip(range(done + 1, self.steps + 1), self._batches(), strict=False):
                 request = np.full(jax.local_device_count(), max(requests, default=0), np.int32)
                 self.state, unread[step] = take_step(self.state, pretrained, batch, request)
                 due = step % train.checkpoint_every == 0 or step == self.steps
                 # Reading each report one step late keeps the device busy.
-                stop = 0
-                for done in list(unread)[: None if due else -1]:
-                    report = jax.device_get(unread.pop(done))
-                    if not np.isfinite(report["loss"]):
-                        raise self._diverged(done)
-                    stop = max(stop, int(report.pop("stop")))
-                    if done % train.log_every == 0 or done in (first + 1, self.steps):
-                        for name, value in report.items():
-                            board.add_scalar(f"train/{name}", value, done)
-                    bar.set_postfix(loss=f"{report['loss']:.4f}", refresh=False)
-                    bar.update()
-                # One process need not wait for the others to hear of a request.
-                stop = stop if jax.process_count() > 1 else max(requests, default=0)
+                ready = list(unread)[: None if due else -1]
+                heard = [self._read(late, unread.pop(late), monitor) for late in ready]
+                # Several processes must agree on the step. One alone can stop at once.
+                stop = max(heard if jax.process_count() > 1 else requests, default=0)
                 if due or stop:
                     # A stop does not validate, so the best score is that of an unbroken run.
-                    self._save(step, validate=due, board=board)
+                    self._save(step, due, monitor)
                 if stop:
                     log.info("Stopped and saved at step %d. The same command continues.", step)
                     raise SystemExit(128 + stop)

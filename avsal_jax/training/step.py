@@ -1,7 +1,7 @@
 """One optimisation step over all devices."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -39,6 +39,12 @@ class Recipe:
     warmup_steps: int = 0
     weight_decay: float = 0.0
     clip_norm: float = 0.0
+
+    @classmethod
+    def of(cls, train: Mapping[str, Any], schedule_steps: int) -> "Recipe":
+        given = {field.name: train.get(field.name) for field in dataclasses.fields(cls)}
+        fields: dict[str, Any] = given | {"schedule_steps": schedule_steps}
+        return cls(**fields)
 
     def rate(self, step: Array) -> Array:
         end = _FINAL_RATE if self.schedule == "cosine" else 1.0

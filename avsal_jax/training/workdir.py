@@ -95,7 +95,7 @@ def starting_variables(model: SaliencyModel, seed: int, source: str) -> Variable
         first = misfits[0]
         raise UserError(
             f"train.init_from: {len(misfits)} arrays of {source} do not fit this model; {first} is "
-            f"{shape(given, first)} there and {shape(wanted, first)} here. Use that checkpoint's config."
+            f"{shape(given, first)} there and {shape(wanted, first)} here. Use its config."
         )
     merged = {name: given.get(name, value) for name, value in wanted.items()}
     return fresh | flax.traverse_util.unflatten_dict(merged, sep="/")

@@ -1,4 +1,4 @@
-"""Each public dataset goes from a raw folder to a training step, on real gaze where there is any."""
+"""Each public dataset goes from a raw folder to a training step, on real gaze if at hand."""
 
 import functools
 import pickle

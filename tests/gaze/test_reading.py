@@ -43,7 +43,8 @@ AS_SAVED = {
     + "ann,0.1,,\nann,0.2,NaN,nan\nbo,0.1,-1,-1\nbo,0.2,0,0\nbo,0.3,#N/A,NA\n",
     "clock times": CLEAN.replace("ann,0.", "ann,00:00:00.").replace("bo,0.", "bo,0:00."),
     "frames": CLEAN.replace("time", "frame").replace("n,0.5", "n,1").replace("o,0.5", "o,1"),
-    "degrees": "viewer,time,azimuth,elevation\nann,0,90,0\nann,.5,0,45\nbo,0,270,0\nbo,.5,135,−45\n",
+    "degrees": "viewer,time,azimuth,elevation\n"
+    "ann,0,90,0\nann,.5,0,45\nbo,0,270,0\nbo,.5,135,−45\n",
 }
 
 
@@ -60,7 +61,8 @@ def test_encodings(table, encoding):
 
 
 def test_a_trackers_own_columns_units_and_origin(table):
-    text = "Who;Stamp [ms];X;Y\nann;0;480;480\nann;500;960;720\nbo;0;1440;480\nbo;500;240;240\nbo;250;9999;9999\n"
+    text = "Who;Stamp [ms];X;Y\nann;0;480;480\nann;500;960;720\n"
+    text += "bo;0;1440;480\nbo;500;240;240\nbo;250;9999;9999\n"
     spec = {
         "viewer": "who",
         "time": "stamp [ms]",

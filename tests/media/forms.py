@@ -65,9 +65,14 @@ def with_extra(sound, count):
 
 
 def track(samples, codec="aac", layout="4.0", rate=48_000, start=0.0, **options):
-    return dict(
-        samples=samples, codec=codec, layout=layout, rate=rate, start=start, options=options
-    )
+    return {
+        "samples": samples,
+        "codec": codec,
+        "layout": layout,
+        "rate": rate,
+        "start": start,
+        "options": options,
+    }
 
 
 def write(

@@ -79,6 +79,13 @@ def test_the_shipped_head_is_small_and_can_be_fine_tuned(shipped):
     np.testing.assert_equal(started["params"], checkpoints.restore().variables["params"])
 
 
+def test_a_plain_picture_draws_attention_to_the_horizon_and_none_to_the_poles(shipped, tmp_path):
+    Image.new("RGB", (512, 256), "grey").save(tmp_path / "plain.png")
+    (saliency,) = shipped.predict(tmp_path / "plain.png", front_prior=False).saliency
+    assert saliency[[0, -1]].max() < 0.5 < 2 < saliency[31].mean()
+    assert np.abs(np.log(saliency[:, 0] / saliency[:, -1])).max() < 0.1
+
+
 def test_scores_on_real_gaze(shipped, real_data):
     scores = Stills(real_data / "vr-stills").score(
         shipped, shipped.variables["params"]["position_prior"]

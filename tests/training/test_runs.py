@@ -156,7 +156,8 @@ def test_other_data_and_a_second_live_run_are_refused(tiny, raw_scenes, copy, tm
 
 def test_fine_tuning_starts_from_an_exported_checkpoint(tiny, trained, tmp_path, avsal):
     avsal("export", trained, "-o", tmp_path / "exported")
-    assert str(tiny["data.manual_dir"]) not in (tmp_path / "exported/checkpoint.json").read_text()
+    for file in filter(Path.is_file, tmp_path.rglob("*")):
+        assert bytes(tmp_path.parent) not in file.read_bytes()
     tuning = {
         "train.init_from": tmp_path / "exported",
         "train.steps": 1,

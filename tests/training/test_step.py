@@ -59,7 +59,8 @@ def check_same(first, second, tolerance=2e-3):
 
 
 def test_gradients_and_statistics_on_four_devices_equal_those_on_one():
-    program = "from tests.training.test_step import *; m = build_model(UNET); check_same(run(m), run(m, 4))"
+    program = "from tests.training.test_step import *; m = build_model(UNET);"
+    program += "check_same(run(m), run(m, devices=4))"
     four = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
     subprocess.run(
         [sys.executable, "-c", program], env=four, check=True, cwd=Path(__file__).parents[2]

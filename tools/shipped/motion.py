@@ -22,7 +22,7 @@ from avsal_jax.models import cues, dinov2, readout
 from avsal_jax.sphere.resampling import interpolation
 from tools.shipped import planar
 
-# A video stands for this patch of the map around the equator, where a token is as large as in a view.
+# A video stands for this patch of the map's equator, where a token is as large as in a view.
 _TOKENS, _CELLS = (9, 16), (26, 46)
 _SAME_SCENE = re.compile(r"Vidyo|Basketball|BQ")
 _MEETINGS = ("FourPeople", "Johnny", "KristenAndSara")
@@ -146,7 +146,7 @@ def _scene(video: str) -> str:
 def fit(
     folder: Path, encoder: dinov2.Weights, model: readout.Model, params: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The joint layers, and how they do on scenes left out, beside the same fit with less to go on."""
+    """The joint layers, and their scores on scenes left out, beside fits with less to go on."""
     fixations, weights = (
         pd.read_csv(folder / "fixations.csv"),
         params["appearance"]["Dense_0"]["kernel"][:, 0],
@@ -161,7 +161,8 @@ def fit(
     fold_of = {name: scenes.index(_scene(name)) % _FOLDS for name in videos}
     only_last_step = np.arange(next(iter(videos.values())).motion.shape[-1]) % 4 == 0
     variants = {
-        "single_frames": lambda v: v._replace(look=v.own_look, motion=0 * v.motion),
+        "one_frame_a_window": lambda v: v._replace(motion=0 * v.motion),
+        "every_frame_alone": lambda v: v._replace(look=v.own_look, motion=0 * v.motion),
         "motion_without_context": lambda v: v._replace(motion=v.motion * only_last_step),
         "motion_and_context": lambda v: v,
     }
@@ -179,15 +180,13 @@ def fit(
 
     report = {}
     for variant, rows in scores.items():
-        gains = (rows - scores["single_frames"])[:, 1]
+        gains = scores["motion_and_context"] - rows
         figures = {
-            "bits": rows[:, 0].mean(),
-            "cc": rows[:, 1].mean(),
-            "cc_gain_standard_error": scipy.stats.sem(gains),
+            "bits_and_cc": rows.mean(axis=0),
+            "whole_model_gains": gains.mean(axis=0),
+            "standard_errors": scipy.stats.sem(gains),
         }
-        report[variant] = {key: round(float(x), 3) for key, x in figures.items()} | {
-            "videos_improved": int((gains > 0).sum())
-        }
+        report[variant] = {key: values.round(3).tolist() for key, values in figures.items()}
     return jax.tree.map(
         np.array, _train(model, params["joint"], list(videos.values()))["joint"]
     ), report

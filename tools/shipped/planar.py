@@ -29,7 +29,7 @@ def tokens_of(
 
 
 def histogram(points: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """Points (x, y) in 0..1, spread bilinearly over a grid. It sums to 1, or to 0 without points."""
+    """Points (x, y) in 0..1, spread bilinearly over a grid. It sums to 1 if there are any."""
 
     def spread(values: np.ndarray, size: int) -> np.ndarray:
         return np.maximum(

@@ -67,4 +67,7 @@ def weighted(prior: Prior, latitude: float, front: float) -> Prior:
     wanted, present = (
         np.asarray(log_density(one, rows, front=False))[:, 0] for one in (prior, waves)
     )
-    return waves | {"latitude": latitude * wanted - present}
+    # A few stray samples on a pole's tiny area would make it a hot spot, so the profile only falls.
+    peak = wanted.argmax()
+    north, south = np.minimum.accumulate(wanted[peak::-1]), np.minimum.accumulate(wanted[peak:])
+    return waves | {"latitude": latitude * np.concatenate([north[:0:-1], south]) - present}

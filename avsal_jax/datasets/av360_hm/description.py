@@ -13,7 +13,7 @@ from avsal_jax.media.options import ReadOptions
 class Dataset(Description):
     summary = "360° videos with head tracking, seen silent, in mono and in ambisonics."
     layout = "videos/CONDITION/VIDEO.mp4 and CONDITION/VIDEO/VIEWER.csv (ambix, mono or none)."
-    citation = "Chao et al., Audio-Visual Perception of Omnidirectional Video for Virtual Reality Applications, 2020."
+    citation = "Chao et al., Audio-Visual Perception of Omnidirectional Video for VR, 2020."
     licence = "None stated; ask the authors."
     defaults = Settings(
         GazeFormat(time="time", x="2dmu", y="2dmv"),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from avsal_jax.datasets.description import SOUND_SUFFIXES, Description, Recording
+from avsal_jax.datasets.description import SOUND_SUFFIXES, Description, Recording, folded
 from avsal_jax.gaze.reading import read_gaze
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.media.pictures import IMAGE_SUFFIXES
@@ -18,11 +18,11 @@ class Dataset(Description):
 
     def recordings(self) -> list[Recording]:
         videos = self._frame_folders() | self.videos("videos")
-        spelling = {name.casefold(): name for name in videos}
+        spelling = {folded(name): name for name in videos}
 
         def matched(files: dict[str, Path]) -> dict[str, Path]:
             return {
-                name if name in videos else spelling.get(name.casefold(), name): path
+                name if name in videos else spelling.get(folded(name), name): path
                 for name, path in files.items()
             }
 

@@ -1,9 +1,9 @@
 """Generated scenes with simulated viewers, written as real videos and gaze tables.
 
 Four discs lie on the sphere. One makes a sound, another moves, and two do nothing. If the sound is
-a voice, viewers look at its source; if it is noise, they look, more loosely, at the mover. Colour, size, place and
-loudness are drawn alike for every role, so only direction, kind of sound and motion together tell
-which disc is watched.
+a voice, viewers look at its source; if it is noise, they look, more loosely, at the mover. Colour,
+size, place and loudness are drawn alike for every role, so only direction, kind of sound and motion
+together tell which disc is watched.
 """
 
 import colorsys
