@@ -187,7 +187,7 @@ def tidy(workdir: Path, step: int) -> None:
 
 def export(source: str | Path, target: Path, overwrite: bool = False) -> None:
     """Writes only what inference and fine-tuning need, without this machine's paths."""
-    outputs.check_target(target, [Path(source)], overwrite, marker=_RECORD)
+    outputs.check_target(target, [Path(source)], overwrite, contents=f"{_RECORD}|variables")
     checkpoint = restore(source)
     config = checkpoint.config
     config["data"] |= {"manual_dir": "", "data_dir": ""}

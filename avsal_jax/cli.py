@@ -87,7 +87,7 @@ def _score(flags: argparse.Namespace) -> None:
         raise errors.UserError("Give either MAPS and GAZE, or a folder of maps and --config.")
     if flags.output:
         inputs = filter(None, [flags.maps, flags.gaze, flags.video])
-        outputs.check_target(flags.output, inputs, flags.overwrite, marker="report.html")
+        outputs.check_target(flags.output, inputs, flags.overwrite, contents=report.CONTENTS)
     compile_cache.enable()
     asked = {
         f"evaluation.{key}": value

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import re
 import shutil
 import tempfile
 import zipfile
@@ -15,21 +16,23 @@ from numpy.typing import ArrayLike
 from avsal_jax.errors import UserError
 
 
-def check_target(path: Path, inputs: Iterable[Path], overwrite: bool, marker: str = "") -> None:
+def check_target(path: Path, inputs: Iterable[Path], overwrite: bool, contents: str = "") -> None:
     """Refuses an output that would replace an input, or anything else unless asked.
 
-    A folder is only ever replaced if it holds the file `marker`, which shows that it is an output.
+    A folder is only ever replaced if every name in it matches the pattern `contents`, which stands
+    for what the command itself writes.
     """
     if not path.exists():
         return
-    for source in inputs:
-        if source.exists() and source.resolve().is_relative_to(path.resolve()):
+    for source in filter(Path.exists, inputs):
+        ours, theirs = path.resolve(), source.resolve()
+        if theirs.is_relative_to(ours) or ours.is_relative_to(theirs):
             raise UserError(f"{path}: writing here would replace the input {source}. Change -o.")
-        if source.exists() and source.samefile(path):
+        if source.samefile(path):
             raise UserError(f"{path} is the input {source} under another name. Change -o.")
-    if path.is_dir() and any(path.iterdir()) and not (path / marker).is_file():
+    if path.is_dir() and not all(re.fullmatch(contents, held.name) for held in path.iterdir()):
         raise UserError(f"{path} is a folder with other files, which is never replaced. Change -o.")
-    if not overwrite:
+    if not overwrite and not (path.is_dir() and not any(path.iterdir())):
         raise UserError(f"{path} already exists. Pass --overwrite to replace it, or change -o.")
 
 

@@ -138,7 +138,12 @@ class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
             log.warning("Files or settings in %s have changed; building %s again.", folder, built)
         self._stages, entries = [], []
         for number, job in enumerate(survey(sources.description, self.builder_config.max_videos)):
-            entry = {"name": job.name, "split": job.split} | sources.media_of(job.name)
+            entry = sources.media_of(job.name)
+            entry |= {
+                "name": job.name,
+                "split": job.split,
+                "duration": job.source.pictures.duration,
+            }
             self._stages.append(
                 Stage(job, number, height, built.parent / "staging" / entry["frames_key"])
             )

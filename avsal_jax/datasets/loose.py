@@ -1,6 +1,7 @@
 """One video and its gaze, read as a build would read them, but without building."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,11 +27,12 @@ class Loose:
 
     @classmethod
     def of_files(cls, video: Path | None, table: Path, options: ReadOptions) -> Self:
-        """A dataset.toml beside the table or above it applies, and supplies a missing video."""
-        table = table.absolute()
-        folder = table.parent if (table.parent / "dataset.toml").exists() else table.parent.parent
+        """In a raw folder, dataset.toml applies and the video is found if it is not given."""
+        table = Path(os.path.normpath(table.absolute()))
+        homes = [p.parent for p in table.parents if p.name.lower() == "gaze"]
+        folder = table.parent if (table.parent / "dataset.toml").exists() or not homes else homes[0]
         settings, audio = read_settings(folder, Settings()), None
-        if table.parent.name.lower() == "gaze" and (folder / "videos").is_dir():
+        if homes and any(folder.glob("videos", case_sensitive=False)):
             for recording in describe(description_of("folder"), folder).recordings():
                 if table in recording.gaze and (not video or _same(video, recording.video)):
                     video, audio = recording.video, recording.audio

@@ -36,6 +36,7 @@ class Video:
 
     Attributes:
         gaze: NaN where it was lost or trimmed away.
+        duration: Of the whole file, which may be longer than what was kept.
         source: The file that it was built from, which may be gone.
         options: How that file was read.
     """
@@ -47,6 +48,7 @@ class Video:
     height: int
     records: Any
     first_record: int
+    duration: float | None
     source: Path
     options: ReadOptions
 
@@ -121,6 +123,7 @@ class BuiltDataset:
                     height=manifest["height"],
                     records=records[split],
                     first_record=used[split],
+                    duration=entry["duration"],
                     source=folder / entry["video"],
                     options=ReadOptions(**manifest["settings"]["media"], audio=audio),
                 )

@@ -41,7 +41,11 @@ def score_folder(folder: Path, config: ConfigDict) -> Scored:
         raise UserError(f"{folder} lacks maps for: {', '.join(missing)}. Add NAME.npz for each.")
 
     def predict(video: Video) -> splits.Predictions:
-        return {MODEL: StoredMaps(found[video.name]).timed(video.times, video.times[video.watched])}
+        return {
+            MODEL: StoredMaps(found[video.name]).timed(
+                video.times, video.times[video.watched], video.duration
+            )
+        }
 
     asked = config.evaluation
     about = {"dataset": dataset.name, "split": asked.split, "convention": asked.convention}
@@ -73,11 +77,13 @@ def score_one(path: Path, loose: Loose, fps: float | None, convention: str) -> S
     maps, frames = StoredMaps(path), None
     if loose.source:
         frames, times = read_frames(loose.source, baselines.GRID.height), loose.frame_times()
+        length = loose.source.pictures.duration
     else:
         times = _clock(maps, loose.gaze, fps)
+        length = 4 * times[-1]  # Gaze may end early, but not in a video's first quarter.
     points = loose.points(times)
     predictions = {
-        MODEL: maps.timed(times, times[has_gaze(points)]),
+        MODEL: maps.timed(times, times[has_gaze(points)], length),
         "baselines/equator_prior": iter([(0.0, baselines.equator_prior())]),
     }
     scores = score_video(Watched(path.stem, times, points, frames), predictions, convention)

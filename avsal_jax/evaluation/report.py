@@ -16,6 +16,7 @@ from avsal_jax import outputs
 from avsal_jax.evaluation.scoring import LATITUDE_BANDS, METRICS, MODEL, ROC_SHARES, VideoScores
 from avsal_jax.sphere.grid import Grid
 
+CONTENTS = "metrics.json|videos.csv|report.html"
 _GROUPS = ("baselines", "without", "yaw", "yardsticks")
 _HEADINGS = ("CC", "NSS", "SIM", "BC", "KLD", "AUC", "IG")
 _STRIPS = 2

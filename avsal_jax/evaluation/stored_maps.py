@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
+from PIL import Image
 
 from avsal_jax.errors import UserError
 from avsal_jax.gaze.tables import read_table
@@ -14,6 +15,7 @@ from avsal_jax.inputs import TimedMap
 from avsal_jax.media import pictures
 
 _LONGEST_REACH = 1.0  # seconds from a scored frame to its map, unless maps are sparser than that
+_TINT = 16  # of 255: more colour than compression leaves in a grey picture
 
 
 def _npz_maps(path: Path) -> Iterator[np.ndarray]:
@@ -53,6 +55,8 @@ class StoredMaps:
                     path / IMAGE_INDEX, {"time"}.issubset, lambda _: "It needs time."
                 )
                 self.times = table.numbers("time")
+            else:
+                pictures.check_numbering(path, self._files)
         elif path.suffix.lower() == ".npz":
             try:
                 self.count = sum(1 for _ in _npz_maps(path))
@@ -60,7 +64,7 @@ class StoredMaps:
                     self.times = arrays["times"].astype(float) if "times" in arrays else None
             except UserError:
                 raise
-            except (zipfile.BadZipFile, ValueError, EOFError) as error:
+            except (zipfile.BadZipFile, ValueError, EOFError, TypeError) as error:
                 raise UserError(
                     f"{path} is no whole .npz file ({error}). Write it again."
                 ) from None
@@ -75,28 +79,48 @@ class StoredMaps:
         ):
             raise UserError(f"{path} needs one time for each of its {self.count} maps, rising.")
 
+    def _grey(self, image: Image.Image) -> np.ndarray:
+        if len(image.getbands()) > 1 or image.mode == "P":
+            low, high = np.sort(np.asarray(image.convert("RGB").reduce(2)), axis=-1).T[::2]
+            if np.percentile(high - low, 99.5) > _TINT:
+                raise UserError(
+                    f"{self.path} is in colour, as overlays and heat maps are. Maps must be grey: "
+                    "write an .npz, or use `avsal predict --format images`."
+                )
+        return np.asarray(image.convert("F"))
+
     def _maps(self) -> Iterator[np.ndarray]:
         if self.path.is_dir():
-            return (np.asarray(pictures.open_image(file).convert("F")) for file in self._files)
+            return (self._grey(pictures.open_image(file)) for file in self._files)
         if self.path.suffix.lower() == ".npz":
             return _npz_maps(self.path)
-        return (frame.to_ndarray(format="gray") for _, frame in pictures.decode(self._video))
+        return (self._grey(frame.to_image()) for _, frame in pictures.decode(self._video))
 
     def timed(
-        self, frame_times: Float[np.ndarray, " N"], scored: Float[np.ndarray, " n"]
+        self,
+        frame_times: Float[np.ndarray, " N"],
+        scored: Float[np.ndarray, " n"],
+        length: float | None,
     ) -> Iterator[TimedMap]:
-        """The maps on a video's clock, after checking that they reach over the `scored` times."""
-        times = self.times
+        """The maps on a video's clock, after checking that they fit it.
+
+        Args:
+            frame_times: Of the video's frames, at least up to the last scored one.
+            scored: The times that the maps must reach over.
+            length: The seconds that the whole video may last, if that is known.
+        """
+        times, latest = self.times, 1.05 * (length or np.inf) + _LONGEST_REACH / 2
         if times is None:
-            if self.count < np.searchsorted(frame_times, scored[-1]):
+            step = np.ptp(frame_times) / max(len(frame_times) - 1, 1)
+            if not np.searchsorted(frame_times, scored[-1]) <= self.count <= latest / (step or 1):
                 raise UserError(
-                    f"{self.path} has {self.count} maps without times, for a video of at least "
-                    f"{len(frame_times)} frames. Give one map a frame, or their times (`times` in "
-                    f"an .npz, {IMAGE_INDEX} in a folder)."
+                    f"{self.path} has {self.count} maps without times, which is not one for each "
+                    f"of the video's frames. Give their times: `times` in an .npz, {IMAGE_INDEX} "
+                    "in a folder."
                 )
             times = frame_times[: self.count]
         reach = max(_LONGEST_REACH, np.median(np.diff(times)) if len(times) > 1 else 0)
-        if times[0] > scored[0] + reach or times[-1] < scored[-1] - reach:
+        if times[0] > scored[0] + reach or not scored[-1] - reach <= times[-1] <= latest:
             raise UserError(
                 f"{self.path} has maps from {times[0]:.2f} to {times[-1]:.2f} s, but gaze runs "
                 f"from {scored[0]:.2f} to {scored[-1]:.2f} s. Predict all of it, timed in seconds."

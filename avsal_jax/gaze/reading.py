@@ -99,7 +99,9 @@ def points_of(
     """(u, v) from the top left, with NaN for lost samples."""
     if isinstance(spec.lost, str):
         table = dataclasses.replace(table, cells=table.cells.replace(spec.lost, ""))
-    xy = np.stack([table.numbers(column) for column in columns], axis=-1)
+    xy = np.stack(
+        [table.numbers(column, whole=spec.unit == "pixels") for column in columns], axis=-1
+    )
     unit = spec.unit or ("degrees" if columns == ("azimuth", "elevation") else "fraction")
     lost = np.isnan(xy).any(axis=1)
     if isinstance(spec.lost, int | float):
@@ -121,6 +123,8 @@ def points_of(
         points = points_at(angles * [1 if spec.azimuth_grows == "left" else -1, 1])
         points[np.abs(angles[:, 0]) > 360] = np.inf
     else:
+        if unit == "pixels" and np.nanmax(xy) <= 1 + _MARGIN:
+            raise _unit_error(table, columns, xy, "which is too little for pixels")
         points = xy / ([spec.width, spec.height] if unit == "pixels" else 1)
         if spec.origin == "bottom-left":
             points[:, 1] = 1 - points[:, 1]

@@ -76,8 +76,12 @@ class Gaze:
             "Check that it belongs to this video, and set time_unit or frame_rate "
             "under [gaze] in dataset.toml."
         )
-        if np.mean((times < -0.5) | (times > seconds + 0.5)) > _MOST_OUTSIDE:
+        outside = (times < -0.5) | (times > seconds + 0.5)
+        if outside.mean() > _MOST_OUTSIDE:
             raise UserError(f"{span} Times count from the first frame, in seconds. {units}")
+        names, owners = np.unique(self.viewers[seen], return_inverse=True)
+        if len(strays := names[np.bincount(owners, outside) > np.bincount(owners) / 2]):
+            raise UserError(f"{span} Viewer {strays[0]} is on another clock. Mend or remove them.")
         if not partial and last + _LONGEST_HOLD < _LEAST_COVERAGE * min(seconds, needed):
             raise UserError(f"{span} {units} If viewers saw only the start, set partial = true.")
 

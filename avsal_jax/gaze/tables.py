@@ -132,7 +132,9 @@ def _rows(path: Path, text: str, separator: str, skip: int, labels: Sequence[str
         raise UserError(f"{path} is no table ({str(error).strip()}). Mend that row.") from None
     cells = cells.fillna("").apply(lambda column: column.str.strip())
     cells.index += skip + 1
-    cells = cells[(cells != "").any(axis=1) & ~cells[0].str.startswith("#")]
+    # A viewer or a video may be called #1, and then the row is filled like any other.
+    comments = cells[0].str.match(r"#(\s|$)") | (cells[0].str.startswith("#") & (cells[1] == ""))
+    cells = cells[(cells != "").any(axis=1) & ~comments]
     if (long := (cells.iloc[:, len(labels) :] != "").any(axis=1)).any():
         raise UserError(
             f"{path}, line {long.idxmax()} has more values than the header has names. If the file "
@@ -155,7 +157,7 @@ def read_table(
     lines = text.split("\n", _HEADER_SEARCH)[:_HEADER_SEARCH]
     for number, line in enumerate(lines):
         for separator in _SEPARATORS:
-            names = _split(line.strip(" "), separator)
+            names = _split(line.strip(" ").removeprefix("# "), separator)
             labels = [label(name) or f"column_{place}" for place, name in enumerate(names)]
             if not is_header(set(labels)):
                 continue
@@ -166,10 +168,8 @@ def read_table(
             ]:
                 raise UserError(f"{path} has two columns named {twice[0]!r}. Rename one.")
             cells = _rows(path, text, separator, number + 1, labels)
-            cells = cells.loc[:, ~cells.columns.duplicated()]
-            # Joined files repeat their header.
-            repeats = cells.iloc[:, -1].str.lower() == names[-1].strip().lower()
-            return Table(path, cells[~(repeats & bool(names[-1].strip()))], line.strip())
+            repeats = (cells == [name.strip() for name in names]).all(axis=1)  # in joined files
+            return Table(path, cells.loc[~repeats, ~cells.columns.duplicated()], line.strip())
     if not text.strip():
         raise UserError(f"{path} is empty. Export it again.")
     likeliest = max(lines[:10], key=lambda line: len(re.findall(r"[^\W\d]\w*[,;\t|]", line)))

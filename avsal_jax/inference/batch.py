@@ -84,7 +84,7 @@ def predict_files(request: Request, options: ReadOptions) -> Iterator[Path]:
     for path, target in zip(request.inputs, _targets(request), strict=True):
         loading = False
         try:
-            outputs.check_target(target, sources, request.overwrite, marker=writers.IMAGE_INDEX)
+            outputs.check_target(target, sources, request.overwrite, writers.IMAGE_CONTENTS)
             view = writers.View(probe(path, options), request.start, request.end, request.height)
             overlay_height(view.source, request.height)
             loading = True

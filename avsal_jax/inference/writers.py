@@ -18,6 +18,7 @@ from avsal_jax.sphere.resampling import resize_maps
 
 SUFFIXES = (".npz", ".mp4", ".csv", ".png", ".jpg", ".jpeg")
 IMAGE_INDEX = "times.csv"
+IMAGE_CONTENTS = rf"{IMAGE_INDEX}|\d{{6}}\.png"
 
 
 @dataclasses.dataclass(frozen=True)

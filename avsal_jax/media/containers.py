@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import av
 import av.container
@@ -16,6 +16,7 @@ from avsal_jax.media import mp4
 # Playlists and scripts name other files and addresses, so only real containers are opened.
 _FORMATS = "mov,matroska,avi,mpegts,mxf,ivf,ogg,wav,w64,flac,caf,aiff,mp3,aac"
 _MATROSKA, _SEGMENT, _CLUSTER = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+_LONGEST_OGG_PAGE = 65_307
 _SLACK = 0.5  # seconds that a stream may fall short of its declared length
 
 
@@ -30,14 +31,28 @@ def matroska_header(path: Path) -> bytes:
     return head.partition(_CLUSTER)[0] if head.startswith(_MATROSKA) else b""
 
 
+def _ogg_bytes(file: BinaryIO) -> int:
+    """Ogg declares no size, but its last page says that it is the last, and how long it is."""
+    start = file.seek(max(file.seek(0, os.SEEK_END) - _LONGEST_OGG_PAGE, 0))
+    before, _, page = file.read().rpartition(b"OggS\0")
+    sizes = page[22 : 22 + page[21]] if len(page) > 21 else b""
+    is_last = bool(sizes) and page[0] & 4
+    end = start + len(before) + 27 + len(sizes) + sum(sizes)
+    return end if is_last else max(end, file.tell()) + 27
+
+
 def _declared_bytes(path: Path) -> int:
     """The least size that the container's own framing promises."""
     with path.open("rb") as file:
-        head = file.read(12)
+        head = file.read(28)
+        if head.startswith(b"OggS"):
+            return _ogg_bytes(file)
         if head[4:8] == b"ftyp":
             return max(
                 (box.end for box in mp4.file_boxes(file) if box.kind in mp4.VITAL), default=0
             )
+    if head.startswith((b"RF64", b"BW64")):
+        return int.from_bytes(head[20:28], "little")
     if head.startswith(b"RIFF") and (size := int.from_bytes(head[4:8], "little")) < 2**31 - 1:
         return size
     before, found, after = matroska_header(path).partition(_SEGMENT)
@@ -56,7 +71,7 @@ def check_file(path: Path) -> None:
     if size == 0:
         raise UserError(f"{path} is empty. Copy or download it again.")
     if size < (declared := _declared_bytes(path)):
-        raise damaged(path, f"it has {size:,} of {declared:,} bytes")
+        raise damaged(path, f"it has {size:,} of at least {declared:,} bytes")
 
 
 @contextlib.contextmanager

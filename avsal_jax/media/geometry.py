@@ -27,6 +27,7 @@ _PARTIAL = {2: "part of a sphere, as VR180 is", 3: "VR180", 4: "flat video", 5: 
 _STEREO = {0: "mono", 1: "left-right", 2: "top-bottom"}
 _EYES = {"mono": (1, 1), "left-right": (2, 1), "top-bottom": (1, 2)}
 _ROTATIONS = {90: ["transpose=cclock"], 180: ["hflip", "vflip"], 270: ["transpose=clock"]}
+_TWO_EYES = {Look.TOP_BOTTOM: "top-bottom", Look.LEFT_RIGHT: "left-right"}
 _REMEDIES = {
     Look.TOP_BOTTOM: "If it is stereo, pass --stereo top-bottom; if not, --stereo mono.",
     Look.LEFT_RIGHT: (
@@ -168,7 +169,8 @@ def _look(pictures: Pictures, geometry: Geometry) -> Look:
 
     times = sorted({(pictures.duration or 0) * share for share in (0.2, 0.4, 0.55, 0.7, 0.85)})
     quick = verdict(reading.glimpses(pictures, times))
-    if quick == Look.PANORAMA or pictures.kind != "video":
+    settled = geometry.projection_basis and quick not in (*_TWO_EYES, Look.BLANK)
+    if quick == Look.PANORAMA or settled or pictures.kind != "video":
         return quick
     # A short video's only keyframe may be its title, so a refusal rests on the frames themselves.
     exact = (next(reading.decode(pictures, time), None) for time in times)
@@ -183,14 +185,16 @@ def find_geometry(pictures: Pictures, options: ReadOptions) -> Geometry:
     found = (_video_tags if pictures.kind == "video" else _image_tags)(pictures, options)
     if options.projection:
         found = dataclasses.replace(found, projection=options.projection, projection_basis="given")
-    if options.stereo:
+    if options.stereo in _EYES:
         found = dataclasses.replace(found, stereo=options.stereo, stereo_basis="given")
-    # With its projection settled, a 2:1 picture has the shape of one eye.
-    one_eye = pictures.width == 2 * pictures.height or found.projection != "equirectangular"
-    if found.projection_basis and (found.stereo_basis or one_eye):
+    if found.projection_basis and (found.stereo_basis or found.projection != "equirectangular"):
         return dataclasses.replace(found, stereo_basis=found.stereo_basis or "no stereo tag")
     look = _look(pictures, found)
-    two_eyes = look in (Look.TOP_BOTTOM, Look.LEFT_RIGHT)
+    two_eyes = look in _TWO_EYES
+    if two_eyes and options.stereo == "detect":
+        found = dataclasses.replace(found, stereo=_TWO_EYES[look], stereo_basis=look.value)
+        look = _look(pictures, found)
+        two_eyes = False
     if look in _REMEDIES and (two_eyes or not found.projection_basis):
         raise UserError(
             f"{pictures.path} does not look like one full panorama: {look.value}. {_REMEDIES[look]}"

@@ -9,7 +9,7 @@ from avsal_jax.errors import UserError, unknown
 
 CHOICES = {
     "projection": ("equirectangular", "eac", "cubemap"),
-    "stereo": ("mono", "top-bottom", "left-right"),
+    "stereo": ("mono", "top-bottom", "left-right", "detect"),
     "audio_format": ("ambix", "fuma", "n3d", "youtube-5.1", "plain"),
 }
 

@@ -69,10 +69,18 @@ def _numbers_in(path: Path) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d+", path.stem)]
 
 
-def _check_numbering(folder: Path, files: list[Path]) -> None:
-    """A missing frame would shift every later one in time."""
-    numbers = [(_numbers_in(path) or [0])[-1] for path in files]
-    steps = np.diff(numbers)
+def check_numbering(folder: Path, files: list[Path]) -> None:
+    """A stray or missing image would shift every later one in time."""
+    numbers = [_numbers_in(path) for path in files]
+    for (first, second), (before, after) in zip(
+        itertools.pairwise(files), itertools.pairwise(numbers), strict=True
+    ):
+        if after and (before == after or not before):
+            raise UserError(
+                f"{folder}: {first.name} does not belong in one numbered sequence with "
+                f"{second.name}. Move it elsewhere."
+            )
+    steps = np.diff([own[-1] for own in numbers if own])
     if len(steps) and steps.min() > 0 and steps.max() >= 2 * steps.min():
         gap = int(np.argmax(steps >= 2 * steps.min()))
         raise UserError(
@@ -133,7 +141,7 @@ def find_pictures(path: Path, fps: float | None) -> Pictures:
             raise UserError(f"{path} holds no images. Name a video, or a folder of its frames.")
         if fps is None:
             raise UserError(f"{path} is a folder of frames, which has no frame rate. Give --fps.")
-        _check_numbering(path, files)
+        check_numbering(path, files)
         found = _of_images(path, "frames", files)
         return dataclasses.replace(found, rate=fps, duration=len(files) / fps)
     if path.suffix.lower() in IMAGE_SUFFIXES:
@@ -145,7 +153,7 @@ def find_pictures(path: Path, fps: float | None) -> Pictures:
         first = next(containers.decoded(path, container, stream), None)
         if first is None:
             raise containers.damaged(path, "no frame decodes")
-        origin = first.time or 0.0
+        origin = 0.0 if container.format.name == "avi" else first.time or 0.0
         end = containers.declared_end(stream) or (container.duration or 0) / av.time_base
         return Pictures(
             path,
@@ -179,12 +187,14 @@ def _from_video(pictures: Pictures, start: float) -> Generator[TimedPicture]:
         stream = container.streams[pictures.stream]
         assert isinstance(stream, av.VideoStream)
         stream.cctx.thread_type = "AUTO"
-        # A container without an index would land after the place sought.
-        if start > 0 and container.format.name != "mpegts":
+        # AVI stores a rate and no times. In MPEG-TS a seek would land after the place sought.
+        counted = container.format.name == "avi"
+        if start > 0 and not counted and container.format.name != "mpegts":
             container.seek(int((pictures.origin + start) / stream.time_base), stream=stream)
         previous = -math.inf
-        for frame in containers.decoded(pictures.path, container, stream):
+        for number, frame in enumerate(containers.decoded(pictures.path, container, stream)):
             time = -math.inf if frame.time is None else frame.time - pictures.origin
+            time = number / pictures.rate if counted else time
             if time <= previous:
                 raise UserError(
                     f"{pictures.path}: timestamps are missing or run backwards after "

@@ -1,6 +1,8 @@
 """Which audio track to use, what its channels mean, and its samples on the video's clock."""
 
 import dataclasses
+import itertools
+import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +31,8 @@ _AMBISONIC_COUNTS = {(order + 1) ** 2 + extra for order in range(1, 8) for extra
 _AMBIX_RATIOS = (0.2, 1.5)
 _LISTEN_SECONDS = 30
 _JITTER = 0.01  # Timestamps stray from the sample count by less, unless there is a real gap.
+_LATE = 3  # seconds of silence after which a short track is worth a line
+log = logging.getLogger(__name__)
 
 type Samples = Float32[np.ndarray, "channels n"]
 
@@ -117,7 +121,12 @@ def read_samples(sound: Soundtrack, start: float) -> Iterator[Samples]:
         written += fresh.shape[1]
         if fresh.size:
             yield fresh
-    while True:
+    # This is only reached when sound is wanted beyond the track's end.
+    for tenths in itertools.count():
+        if tenths == 10 * _LATE:
+            log.warning(
+                "%s: the sound ends at %.1f s; silence follows.", sound.path, written / sound.rate
+            )
         yield np.zeros((sound.channels, sound.rate // 10), np.float32)
 
 

@@ -17,6 +17,7 @@ from avsal_jax.media import containers, mp4
 from avsal_jax.media.soundtrack import Samples, Soundtrack, read_samples
 
 _CLOCK = Fraction(1, 90_000)
+_AAC_RATE = 48_000
 _LAYOUTS = {1: "mono", 2: "stereo", 4: "4.0"}
 
 
@@ -34,7 +35,8 @@ type _Packets = Iterator[tuple[float, av.Packet]]
 
 def _encoded(output: av.container.OutputContainer, sound: Sound) -> _Packets:
     layout = _LAYOUTS[sound.channels]
-    stream = output.add_stream(sound.codec, rate=sound.rate, layout=layout)
+    rate = _AAC_RATE if sound.codec == "aac" else sound.rate
+    stream = output.add_stream(sound.codec, rate=rate, layout=layout)
     assert isinstance(stream, av.AudioStream)
     if sound.codec == "aac":
         stream.cctx.bit_rate = 96_000 * sound.channels

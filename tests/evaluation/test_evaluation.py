@@ -130,6 +130,8 @@ def test_one_videos_true_maps_score_perfectly_in_any_form(raw_scenes, tmp_path, 
     [
         ({"saliency": np.ones((2, 8, 16)), "times": [0, 0.1]}, "has maps from 0.00 to 0.10 s"),
         ({"saliency": np.ones((2, 8, 16))}, "2 maps without times"),
+        ({"saliency": np.ones((48, 8, 16))}, "48 maps without times"),
+        ({"saliency": np.ones((24, 8, 16)), "times": np.arange(24)}, "timed in seconds"),
         ({"saliency": -np.ones((24, 8, 16))}, "negative"),
         ({"maps": np.ones((24, 8, 16)), "other": [1]}, "needs `saliency`"),
     ],
@@ -138,3 +140,12 @@ def test_maps_that_do_not_fit_are_refused(raw_scenes, tmp_path, avsal, arrays, m
     np.savez(tmp_path / "maps.npz", **arrays)
     with pytest.raises(SystemExit, match=message):
         avsal("score", tmp_path / "maps.npz", raw_scenes / "gaze/test-000.csv")
+
+
+def test_an_overlay_and_a_folder_with_a_map_missing_are_refused(raw_scenes, tmp_path, avsal):
+    with pytest.raises(SystemExit, match="is in colour"):
+        avsal("score", raw_scenes / "videos/test-000.mp4", raw_scenes / "gaze/test-000.csv")
+    for number in set(range(24)) - {2}:
+        Image.new("L", (16, 8)).save(tmp_path / f"{number}.png")
+    with pytest.raises(SystemExit, match="missing between 1.png and 3.png"):
+        avsal("score", tmp_path, raw_scenes / "gaze/test-000.csv")

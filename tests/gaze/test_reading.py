@@ -39,6 +39,9 @@ AS_SAVED = {
     "row numbers": "\n".join(f"{n or ''},{row}" for n, row in enumerate([header, *rows])),
     "unsorted and repeated": "\n".join([header, *rows[::-1], *rows]),
     "joined files": "\n".join([header, *rows[:2], header, *rows[2:]]),
+    "a column whose values repeat its name": CLEAN.replace("\n", ",valid\n"),
+    "numpy's header": "# " + CLEAN.replace(",", " "),
+    "viewers called #1": CLEAN.replace("ann", "#1"),
     "lost samples": CLEAN
     + "ann,0.1,,\nann,0.2,NaN,nan\nbo,0.1,-1,-1\nbo,0.2,0,0\nbo,0.3,#N/A,NA\n",
     "clock times": CLEAN.replace("ann,0.", "ann,00:00:00.").replace("bo,0.", "bo,0:00."),
@@ -97,6 +100,19 @@ def test_grouped_thousands_in_frame_numbers(table):
 def test_what_is_wrong_is_named(table, text, message):
     with pytest.raises(UserError, match=f"(?s)gaze.csv.*{message}"):
         table(text)
+
+
+def test_fractions_are_not_taken_for_pixels(table):
+    with pytest.raises(UserError, match="too little for pixels"):
+        table(CLEAN, unit="pixels", width=3840, height=1920)
+
+
+def test_one_viewer_on_another_clock_is_named():
+    late = steady("late", 30)
+    late.start[:] *= 1000
+    everyone = Gaze.joined("test", [late, *(steady(f"v{n}", 30) for n in range(14))])
+    with pytest.raises(UserError, match="Viewer late"):
+        everyone.check_fits(2, 30, partial=False)
 
 
 def steady(viewer, rate, seconds=2.0):

@@ -81,6 +81,7 @@ def test_outputs_replace_nothing_unasked_and_never_an_input(scene, predict, tmp_
     (tmp_path / "link.mp4").hardlink_to(video)
     (tmp_path / "clip_maps").mkdir()
     (tmp_path / "clip_maps/notes.txt").touch()
+    (tmp_path / "clip_maps/times.csv").touch()
     for flags, message in (
         (("-o", existing), "--overwrite"),
         (("-o", video, "--overwrite"), "replace the input"),
@@ -90,6 +91,8 @@ def test_outputs_replace_nothing_unasked_and_never_an_input(scene, predict, tmp_
     ):
         with pytest.raises(SystemExit, match=message):
             predict(video, *flags)
+    with pytest.raises(SystemExit, match="replace the input"):
+        predict(tmp_path, "-o", existing, "--overwrite")
     assert (existing.read_text(), video.read_bytes()) == ("precious", scene.read_bytes())
     predict(video, "-o", existing, "--overwrite")
     assert len(np.load(existing)["times"]) == 12

@@ -93,7 +93,10 @@ def write(
         if len(pictures):
             video = output.add_stream(codec, rate=rate, options=options)
             video.cctx.height, video.cctx.width = pictures[0].shape[:2]
-            video.cctx.pix_fmt, video.cctx.time_base = pixels, Fraction(1, 1000)
+            video.cctx.pix_fmt, video.cctx.time_base = (
+                pixels,
+                Fraction(1, rate if path.suffix == ".avi" else 1000),
+            )
             if rotation:
                 video.set_display_rotation(rotation)
         streams = [

@@ -88,7 +88,7 @@ def test_a_cut_is_found_and_motion_is_none(tmp_path):
         ("copied.mp4", forms.track(forms.ambix()), {}),
         (
             "encoded.mkv",
-            forms.track(forms.as_fuma(forms.ambix(96_000)), "flac", rate=96_000),
+            forms.track(forms.as_fuma(forms.ambix(192_000)), "flac", rate=192_000),
             {"audio_format": "fuma"},
         ),
     ],

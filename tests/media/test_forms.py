@@ -86,6 +86,7 @@ def check_sound(frames, onset=forms.ONSET):
                 )
             ],
         ),
+        ("b_frames.avi", {}, [track(SOUND, "pcm_s16le")]),
         ("gopro.mov", {}, [track(SOUND[:2], layout="stereo"), track(SOUND, "pcm_s32le")]),
         ("odd name's & <b>字: 100%.MP4", {}, AAC),
     ],
@@ -192,7 +193,10 @@ def test_stereo_uses_one_eye_and_is_never_guessed(tmp_path, layout, axis, mode):
     path = write(tmp_path / "stereo.mp4", pairs)
     with pytest.raises(UserError, match=f"--stereo {layout}"):
         probe(path)
+    with pytest.raises(UserError, match=f"--stereo {layout}"):
+        probe(path, ReadOptions(projection="equirectangular"))
     check_pictures(read(path, stereo=layout))
+    check_pictures(read(path, stereo="detect"))
     check_pictures(read(forms.tag_stereo(path, mode)))
 
 
@@ -214,6 +218,11 @@ def test_a_folder_of_frames_goes_by_number_and_needs_a_rate(tmp_path):
     with pytest.raises(UserError, match="--fps"):
         probe(tmp_path)
     check_pictures(read(tmp_path, fps=RATE))
+    for stray in ("cover.png", "frame3.jpg"):
+        Image.fromarray(panorama(0)).save(tmp_path / stray)
+        with pytest.raises(UserError, match=stray):
+            read(tmp_path, fps=RATE)
+        (tmp_path / stray).unlink()
     (tmp_path / "frame5.PNG").unlink()
     with pytest.raises(UserError, match="missing between frame4.PNG and frame6.PNG"):
         read(tmp_path, fps=RATE)
@@ -295,6 +304,26 @@ def test_a_truncated_file_is_never_a_short_result(tmp_path, name, muxer, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(UserError, match=f"{name}.*(empty|truncated)"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "muxer"),
+    [
+        ("a.wav", "pcm_s16le", {}),
+        ("b.wav", "pcm_s16le", {"rf64": "always"}),
+        ("c.ogg", "flac", {}),
+        ("d.flac", "flac", {}),
+    ],
+)
+def test_a_truncated_sound_file_is_refused(tmp_path, name, codec, muxer):
+    video, sound = (
+        write(tmp_path / "v.mp4"),
+        write(tmp_path / name, [], [track(SOUND, codec, "quad")], muxer=muxer),
+    )
+    check_sound(read(video, audio=sound))
+    sound.write_bytes(sound.read_bytes()[: sound.stat().st_size // 2])
+    with pytest.raises(UserError, match="truncated"):
+        read(video, audio=sound)
 
 
 def test_other_files_get_a_clear_error(tmp_path):

@@ -8,6 +8,9 @@ from avsal_jax.datasets.settings import Settings
 from avsal_jax.gaze.reading import GazeFormat, read_gaze
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.media.options import ReadOptions
+from avsal_jax.media.pictures import VIDEO_SUFFIXES
+
+_CONDITIONS = ("ambix", "mono", "none")
 
 
 class Dataset(Description):
@@ -22,7 +25,7 @@ class Dataset(Description):
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         super().__init__(folder, settings)
-        self._condition = self.condition("ambix", "mono", "none")
+        self._condition = self.condition(*_CONDITIONS)
         convention = settings.media.audio_format or (
             "ambix" if self._condition == "ambix" else "plain"
         )
@@ -31,9 +34,15 @@ class Dataset(Description):
 
     def recordings(self) -> list[Recording]:
         tables = self.files((".csv",), self._condition)
+        others = set(_CONDITIONS) - {self._condition}
+        videos = self.videos(self._condition) or {
+            path.stem: path
+            for path in self.files(VIDEO_SUFFIXES)
+            if path.parent.name.lower() not in others
+        }
         return [
             Recording(name, path, tuple(table for table in tables if table.parent.name == name))
-            for name, path in (self.videos(self._condition) or self.videos()).items()
+            for name, path in videos.items()
         ]
 
     def read_gaze(self, recording: Recording) -> Gaze:

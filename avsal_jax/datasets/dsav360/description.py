@@ -33,7 +33,7 @@ class Dataset(Description):
     licence = "See the authors' terms."
     defaults = Settings(
         GazeFormat(viewer="id", frame="frame", frame_rate=60, x="u", y="v"),
-        ReadOptions(projection="equirectangular", audio_format="ambix"),
+        ReadOptions(projection="equirectangular", stereo="detect", audio_format="ambix"),
     )
 
     def recordings(self) -> list[Recording]:
