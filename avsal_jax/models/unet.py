@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
 from avsal_jax import sphere
@@ -41,7 +42,7 @@ class Blocks(nn.Module):
         for block in range(self.count):
             shape = (self.time_taps, 3, 3, x.shape[-1], self.channels)
             x = _conv(x, self.param(f"kernel{block}", kernel_init, shape), self.spherical)
-            x = nn.relu(batch_norm(self.train, self.momentum, x.dtype)(x))
+            x = nn.relu(batch_norm(self.train, self.momentum, x.dtype)(checkpoint_name(x, "conv")))
         return x
 
 
@@ -92,7 +93,9 @@ class Model(SaliencyModel):
         time_taps = 3 if self.window > 1 else 1
 
         def blocks(name: str, count: int, features: int) -> nn.Module:
-            module = nn.remat(Blocks) if self.remat else Blocks
+            # Norms and ReLUs are cheaper to redo than to store; `remat` redoes the convs too.
+            kept = jax.checkpoint_policies.save_only_these_names(*() if self.remat else ["conv"])
+            module = nn.remat(Blocks, policy=kept)
             return module(
                 features, count, time_taps, self.spherical, self.momentum, train, name=name
             )

@@ -23,7 +23,7 @@ from avsal_jax.inputs import Example
 from avsal_jax.models.base import SaliencyModel, build_model
 from avsal_jax.training import workdir as guard
 from avsal_jax.training.monitor import Monitor, stop_requests
-from avsal_jax.training.step import Recipe, State, make_step
+from avsal_jax.training.step import Recipe, State, make_step, replicated
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +120,7 @@ class _Run:
         if done == self.steps:
             return
         take_step = make_step(self.model, Recipe.of(train, self.progress.schedule_steps))
-        pretrained = jax.device_put(self.pretrained)
+        self.state, pretrained = replicated((self.state, self.pretrained))
         monitor = Monitor(self.workdir / "tensorboard", done, self.steps, train.log_every)
         unread: dict[int, dict[str, Any]] = {}
         with monitor, stop_requests() as requests:

@@ -25,7 +25,7 @@ class State(NamedTuple):
 
     @classmethod
     def fresh(cls, variables: Variables) -> "State":
-        return cls(variables, optax.scale_by_adam().init(variables["params"])._asdict())
+        return cls(variables, jax.jit(optax.scale_by_adam().init)(variables["params"])._asdict())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,3 +113,9 @@ def make_step(
         return State(variables, moments._asdict()), report
 
     return jax.pmap(step, BATCH_AXIS, in_axes=(None, None, 0, 0), out_axes=None, donate_argnums=0)
+
+
+def replicated[T](tree: T) -> T:
+    """On the devices as the step returns it, so that the first step compiles what all others run."""
+    place = jax.pmap(lambda tree, _: tree, BATCH_AXIS, in_axes=(None, 0), out_axes=None)
+    return place(tree, jnp.zeros(jax.local_device_count()))

@@ -10,7 +10,7 @@ import numpy as np
 from avsal_jax import sphere
 from avsal_jax.inputs import Example
 from avsal_jax.models.base import build_model, initial_variables
-from avsal_jax.training.step import Recipe, State, make_step
+from avsal_jax.training.step import Recipe, State, make_step, replicated
 from tools.benchmarks.shapes import Layer, fastest, name_of, peak_resident_bytes
 
 _RNG = np.random.default_rng(0)
@@ -76,7 +76,7 @@ def _model_time(
     else:
         gaze = _RNG.random((batch, model.window, 20, 2), np.float32)
         example = jax.tree.map(lambda x: x[None, None], Example(inputs, gaze))
-        step, state = make_step(model, Recipe(loss)), State.fresh(variables)
+        step, state = make_step(model, Recipe(loss)), replicated(State.fresh(variables))
         del variables
 
         def advance() -> None:
