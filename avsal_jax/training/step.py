@@ -79,8 +79,10 @@ def gradients(
         return (optax.tree.add(sums, (value, grads)), stats), None
 
     start = (jnp.zeros(()), optax.tree.zeros_like(variables["params"])), variables["batch_stats"]
-    # A single part is unrolled, so that XLA drops the sums.
-    (sums, stats), _ = jax.lax.scan(add, start, batch, unroll=len(batch.gaze) == 1)
+    if len(batch.gaze) == 1:  # Inside a loop, even of one turn, XLA's CPU convolutions are slow.
+        (sums, stats), _ = add(start, jax.tree.map(lambda x: x[0], batch))
+    else:
+        (sums, stats), _ = jax.lax.scan(add, start, batch)
     return *jax.lax.psum(sums, BATCH_AXIS), stats
 
 
