@@ -40,6 +40,8 @@ def command_line() -> Iterator[None]:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
+    except BrokenPipeError:
+        sys.exit(1)
     except (UserError, OSError) as error:
         sys.exit(f"Error: {explain(error)}")
     except KeyboardInterrupt:

@@ -16,7 +16,7 @@ import numpy as np
 from avsal_jax import checkpoints
 
 # The demo with every part, small, and saving so often that many kills hit a save.
-_STEPS, _EVERY = 400, 5
+_STEPS, _EVERY = 300, 3
 _SETTINGS = {
     "model.height": 16,
     "model.channels": "4,8",

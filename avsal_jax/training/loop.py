@@ -23,7 +23,7 @@ from avsal_jax.inputs import Example
 from avsal_jax.models.base import SaliencyModel, build_model
 from avsal_jax.training import workdir as guard
 from avsal_jax.training.monitor import Monitor, stop_requests
-from avsal_jax.training.step import Recipe, State, make_step, replicated
+from avsal_jax.training.step import Recipe, State, make_step, precompile, replicated
 
 log = logging.getLogger(__name__)
 
@@ -126,6 +126,8 @@ class _Run:
         with monitor, stop_requests() as requests:
             for step, batch in zip(range(done + 1, self.steps + 1), self._batches(), strict=False):
                 request = np.full(jax.local_device_count(), max(requests, default=0), np.int32)
+                if step == done + 1:
+                    precompile(take_step, self.state, pretrained, batch, request)
                 self.state, unread[step] = take_step(self.state, pretrained, batch, request)
                 due = step % train.checkpoint_every == 0 or step == self.steps
                 # Reading each report one step late keeps the device busy.

@@ -1,6 +1,8 @@
 """One optimisation step over all devices."""
 
+import ctypes
 import dataclasses
+import platform
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -121,3 +123,14 @@ def replicated[T](tree: T) -> T:
     """On the devices as the step returns it, so that the first step compiles what all others run."""
     place = jax.pmap(lambda tree, _: tree, BATCH_AXIS, in_axes=(None, 0), out_axes=None)
     return place(tree, jnp.zeros(jax.local_device_count()))
+
+
+def precompile(step: Any, *arguments: Any) -> None:
+    """On a CPU, compiles and returns the compiler's gigabyte of scratch before the step needs it."""
+    if (
+        jax.default_backend() == "cpu"
+        and jax.process_count() == 1
+        and platform.libc_ver()[0] == "glibc"
+    ):
+        step.lower(*arguments).compile()
+        ctypes.CDLL(None).malloc_trim(0)
