@@ -20,7 +20,10 @@ def max_pool(x: Float[Array, "B *T H W C"]) -> Float[Array, "B *t h w C"]:
     *leading, height, width, channels = x.shape
     if height % 2 or width % 2:
         raise ValueError(f"max_pool needs an even height and width, but got x {x.shape}.")
-    pooled = jax.lax.map(_pool_picture, x.reshape(-1, height, width, channels))
+    pictures = x.reshape(-1, height, width, channels)
+    # One picture at a time stays in a CPU's cache, but would leave an accelerator idle.
+    on_cpu = jax.default_backend() == "cpu"
+    pooled = jax.lax.map(_pool_picture, pictures) if on_cpu else jax.vmap(_pool_picture)(pictures)
     pooled = pooled.reshape(*leading, *pooled.shape[1:])
     if x.ndim == 4:
         return pooled

@@ -84,6 +84,22 @@ def test_conv_in_bfloat16_is_as_close_as_its_precision_allows(frames):
     assert error(y, reference.conv(x, kernel)) < 0.015
 
 
+def test_the_paths_for_accelerators_agree_with_those_for_cpus(monkeypatch):
+    x, kernel = normal(2, 5, 4, 8, 7), normal(3, 3, 3, 7, 6)
+
+    def results():
+        layers = (sphere.max_pool.__wrapped__, sphere.conv.__wrapped__)
+        y, pull_back = jax.vjp(
+            lambda x, k: layers[0](layers[1](x, k)), jnp.asarray(x), jnp.asarray(kernel)
+        )
+        return y, *pull_back(y)
+
+    expected = results()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for found, wanted in zip(results(), expected, strict=True):
+        assert error(found, np.asarray(wanted)) < 1e-4
+
+
 def test_conv_returns_its_input_for_an_identity_kernel_and_commutes_with_yaw():
     x, identity = normal(1, 6, 8, 16, 6), np.zeros((3, 3, 3, 6, 7), np.float32)
     identity[1, 1, 1] = np.eye(6, 7)
