@@ -26,7 +26,9 @@ def energy_map(moments: AnyArray, grid: Grid) -> AnyArray:
     Diffuse sound fades towards zero; silence and sound without direction give zeros.
     """
     xp = namespace(moments)
-    power = moments.reshape(*moments.shape[:-2], 16) @ _beam_products(grid)
+    # einsum stays on one thread. BLAS would leave others spinning, and starve the video decoder.
+    flat = moments.reshape(*moments.shape[:-2], 16)
+    power = xp.einsum("...k,kp->...p", flat, _beam_products(grid))
     rms = xp.sqrt(xp.maximum(power, 0))
     low, high = rms.min(axis=-1, keepdims=True), rms.max(axis=-1, keepdims=True)
     scaled = (rms - low) / xp.maximum(xp.maximum(high - low, high / 4), SILENCE)

@@ -25,15 +25,14 @@ OTHER_CONVS: list[Layer] = [
     (1, 1, 16, 3, 3),
     (1, 1, 16, 512, 512),
     (1, 3, 16, 512, 512),
-    (8, 16, 16, 64, 64),
+    (8, 16, 16, 32, 32),
     (2, 2, 24, 200, 300),
     (8, 4, 48, 16, 24),
     (3, 7, 50, 33, 17),
     (1, 16, 64, 3, 128),
-    (1, 9, 96, 160, 3),
-    (4, 1, 256, 32, 32),
-    (1, 5, 512, 3, 8),
-    (1, 2, 512, 24, 24),
+    (1, 9, 48, 160, 3),
+    (2, 1, 256, 16, 16),
+    (1, 2, 512, 3, 8),
 ]
 
 
@@ -42,11 +41,11 @@ def name_of(layer: Layer) -> str:
 
 
 def fastest(work: Callable[[], object], seconds: float = 1.0, warm_ups: int = 1) -> float:
-    """The shortest of at least three runs, and of as many as fit into `seconds`."""
+    """The shortest of at least two runs, and of as many as fit into `seconds`."""
     for _ in range(warm_ups):
         work()
     times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
+    while len(times) < 2 or sum(times) < seconds:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
