@@ -124,7 +124,8 @@ def _parser() -> argparse.ArgumentParser:
             run.__name__[1:], help=summary, description=summary, allow_abbrev=False
         )
         new.set_defaults(run=run)
-        new.add_argument("-o", "--output", **{"type": Path, "metavar": "OUT"} | output)
+        output.setdefault("type", Path)
+        new.add_argument("-o", "--output", metavar="OUT", **output)
         new.add_argument("--overwrite", action="store_true", help="replace an existing output")
         if span:
             new.add_argument("--start", type=float, default=0.0, help="in seconds")
@@ -133,7 +134,7 @@ def _parser() -> argparse.ArgumentParser:
         for field in dataclasses.fields(ReadOptions) if reads else ():
             how: dict[str, Any] = dict(field.metadata)
             if field.name in CHOICES:
-                how |= {"type": str.lower, "choices": CHOICES[field.name]}
+                how.update(type=str.lower, choices=CHOICES[field.name])
             group.add_argument("--" + field.name.replace("_", "-"), **how)
         return new.add_argument
 

@@ -51,18 +51,38 @@ def conv(x: Float[Array, "B *T H W Cin"], kernel: Array) -> Float[Array, "B *T H
     # Long tiles amplify rounding, and accelerators round even float32 products to 10 bits.
     exact = dtype.itemsize >= 4 and jax.default_backend() == "cpu"
     frames, channels = x.shape[1], min(kernel.shape[-2:])
+    # Saving products does not pay for rewriting a much wider output.
+    if frames > 1 and x.shape[-1] * 2 * _LOPSIDED <= kernel.shape[-1]:
+        return _with_time_taps_in_channels(x, kernel)
     cheap_to_fold = frames * channels <= _NARROW or not exact
     if frames <= (_LONGEST_FOLD if cheap_to_fold else 2):
         return _with_time_in_channels(x, kernel)
     return _with_toom_cook(x, kernel, timeplans.LONGEST_TILE if exact else 2)
 
 
+def _mix_time_taps(weights: Float[np.ndarray, "3 ..."], kernel: Float[Array, "3 ..."]) -> Array:
+    """Σₖ weights[k] × kernel[k], broadcast. As a matrix product this thin, it is much slower."""
+    weights = weights.astype(kernel.dtype)
+    return weights[0] * kernel[0] + weights[1] * kernel[1] + weights[2] * kernel[2]
+
+
+def _with_time_taps_in_channels(
+    x: Float[Array, "B T H W Cin"], kernel: Float[Array, "3 9 Cin Cout"]
+) -> Float[Array, "B T H W Cout"]:
+    """The direct sum, which passes over a wide output only once."""
+    padded = jnp.concatenate([x[:, :1], x, x[:, -1:]], axis=1)
+    stacked = jnp.concatenate([padded[:, :-2], x, padded[:, 2:]], axis=-1)
+    kernels = kernel.swapaxes(0, 1).reshape(1, 9, stacked.shape[-1], -1)
+    return _conv2d(stacked.reshape(1, -1, *stacked.shape[2:]), kernels).reshape(*x.shape[:-1], -1)
+
+
 def _with_time_in_channels(
     x: Float[Array, "B T H W Cin"], kernel: Float[Array, "3 9 Cin Cout"]
 ) -> Float[Array, "B T H W Cout"]:
     batch, frames, height, width, channels = x.shape
-    band = timeplans.band(frames, 3).astype(x.dtype)
-    banded = jnp.einsum("tks,kaio->asito", band, kernel, precision="highest")
+    # Both get the axes (time tap, tap, frame in, channel in, frame out, channel out).
+    band = timeplans.band(frames, 3).transpose(1, 2, 0)[:, None, :, None, :, None]
+    banded = _mix_time_taps(band, kernel[:, :, None, :, None])
     folded = jnp.moveaxis(x, 1, 3).reshape(1, batch, height, width, -1)
     y = _conv2d(folded, banded.reshape(1, 9, frames * channels, -1))
     return jnp.moveaxis(y.reshape(batch, height, width, frames, -1), 3, 1)
@@ -76,7 +96,8 @@ def _with_toom_cook(
     def combine(matrix: np.ndarray, slices: Array) -> Array:
         return jnp.tensordot(matrix.astype(x.dtype), slices, 1, precision="highest")
 
-    products = _conv2d(combine(plan.input, x.swapaxes(0, 1)), combine(plan.kernel, kernel))
+    kernels = _mix_time_taps(plan.kernel.T[..., None, None, None], kernel[:, None])
+    products = _conv2d(combine(plan.input, x.swapaxes(0, 1)), kernels)
     return combine(plan.output, products).swapaxes(0, 1)
 
 

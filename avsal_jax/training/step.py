@@ -120,13 +120,13 @@ def make_step(
 
 
 def replicated[T](tree: T) -> T:
-    """On the devices as the step returns it, so that the first step compiles what all others run."""
+    """On the devices as the step returns it, so that the step is compiled only once."""
     place = jax.pmap(lambda tree, _: tree, BATCH_AXIS, in_axes=(None, 0), out_axes=None)
     return place(tree, jnp.zeros(jax.local_device_count()))
 
 
 def precompile(step: Any, *arguments: Any) -> None:
-    """On a CPU, compiles and returns the compiler's gigabyte of scratch before the step needs it."""
+    """On a CPU, compiles and frees the compiler's gigabyte of scratch before the step runs."""
     if (
         jax.default_backend() == "cpu"
         and jax.process_count() == 1

@@ -34,8 +34,8 @@ def test_right_hand_taps_lie_where_the_design_puts_them(row, expected):
     np.testing.assert_allclose(np.hstack([rows, offsets])[2::3], expected, atol=1e-4)
 
 
-# Between them these take every path: folded time, one and several Toom-Cook tiles, either side
-# narrow, a single row, and odd sizes.
+# Between them these take every path: folded time, direct time taps, one and several Toom-Cook
+# tiles, either side narrow, a single row, and odd sizes.
 @pytest.mark.parametrize(
     ("shape", "outputs"),
     [
@@ -43,6 +43,7 @@ def test_right_hand_taps_lie_where_the_design_puts_them(row, expected):
         ((1, 6, 8, 16, 6), 7),
         ((1, 3, 4, 8, 20), 1),
         ((2, 6, 4, 8, 2), 12),
+        ((2, 4, 4, 8, 2), 17),
         ((1, 13, 5, 9, 3), 3),
         ((1, 2, 1, 2, 2), 2),
     ],
