@@ -42,7 +42,7 @@ class Blocks(nn.Module):
         for block in range(self.count):
             shape = (self.time_taps, 3, 3, x.shape[-1], self.channels)
             x = _conv(x, self.param(f"kernel{block}", kernel_init, shape), self.spherical)
-            x = nn.relu(batch_norm(self.train, self.momentum, x.dtype)(checkpoint_name(x, "conv")))
+            x = nn.relu(batch_norm(self.train, self.momentum, x.dtype)(checkpoint_name(x, "mixed")))
         return x
 
 
@@ -94,7 +94,7 @@ class Model(SaliencyModel):
 
         def blocks(name: str, count: int, features: int) -> nn.Module:
             # Norms and ReLUs are cheaper to redo than to store; `remat` redoes the convs too.
-            kept = jax.checkpoint_policies.save_only_these_names(*() if self.remat else ["conv"])
+            kept = jax.checkpoint_policies.save_only_these_names(*() if self.remat else ["mixed"])
             module = nn.remat(Blocks, policy=kept)
             return module(
                 features, count, time_taps, self.spherical, self.momentum, train, name=name
