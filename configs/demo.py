@@ -19,7 +19,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "model.sound_gain": 10,
         "data.name": "synthetic",
         "data.window_stride": 1,
-        "train.steps": 800,
+        "train.steps": 1100,
         "train.batch_size": 4,
         "train.learning_rate": 3e-3,
         "train.schedule": "cosine",
