@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int8
 
 from avsal_jax.sphere.grid import Grid
-from avsal_jax.sphere.sampling import sample, spread
+from avsal_jax.sphere.sampling import sample
 from avsal_jax.sphere.taps import pool_taps
 
 
@@ -32,8 +32,13 @@ def max_pool(x: Float[Array, "B *T H W C"]) -> Float[Array, "B *t h w C"]:
     return jnp.stack([pooled[:, span].max(axis=1) for span in spans], axis=1)
 
 
+def _samples(x: Float[Array, "H W C"]) -> Float[Array, "h w 9 C"]:
+    return sample(x[None], pool_taps(Grid(*x.shape[:2])), step=2)
+
+
 def _pool_and_choose(x: Float[Array, "H W C"]) -> tuple[Array, Int8[Array, "h w C"]]:
-    first, *others = sample(x[None], pool_taps(Grid(*x.shape[:2])), jnp.arange(len(x) // 2), step=2)
+    # Without the barrier XLA samples once for the maximum and again for its place.
+    first, *others = jnp.unstack(jax.lax.optimization_barrier(_samples(x)), axis=2)
     best, winner = first, jnp.zeros_like(first, jnp.int8)
     for tap, values in enumerate(others, start=1):
         best, winner = jnp.maximum(best, values), jnp.where(values > best, tap, winner)
@@ -47,9 +52,9 @@ def _pool_picture(x: Float[Array, "H W C"]) -> Float[Array, "h w C"]:
 
 
 def _pool_backward(winner: Int8[Array, "h w C"], dy: Array) -> tuple[Array]:
-    grid = Grid(2 * dy.shape[0], 2 * dy.shape[1])
-    routed = [jnp.where(winner == tap, dy, 0) for tap in range(9)]
-    return (spread(routed, pool_taps(grid), (1, *grid.shape, dy.shape[2]), step=2)[0],)
+    x = jnp.zeros_like(dy, shape=(2 * dy.shape[0], 2 * dy.shape[1], dy.shape[2]))
+    routed = jnp.where(winner[:, :, None] == np.arange(9)[:, None], dy[:, :, None], 0)
+    return jax.vjp(_samples, x)[1](routed)
 
 
 _pool_picture.defvjp(_pool_and_choose, _pool_backward)

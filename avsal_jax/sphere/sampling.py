@@ -1,78 +1,54 @@
-"""Reading pictures at a kernel's taps, and the adjoint of that."""
+"""Reading pictures at a kernel's taps.
 
-from collections.abc import Sequence
+`taps` hold only the R rows to be sampled, and count source rows from the top of what is given,
+which may be a band of the whole.
+"""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from avsal_jax.sphere.taps import Tap
-
-type _Term = tuple[Int[Array, "R columns"], Float[Array, "R 1 1"]]
+from avsal_jax.sphere.taps import Taps
 
 
-def _terms(
-    shape: tuple[int, ...], taps: Sequence[Tap], rows: Int[Array, " R"], step: int, groups: int
-) -> list[list[_Term]]:
-    """For each tap, the flat pixel indices and the weights of its bilinear corners."""
-    _, height, width, _ = shape
-    picture, row = jnp.divmod(rows, len(taps[0].rows))
-    # One table for all taps keeps the traced program small.
-    sources, shifts, weights = (
-        jnp.asarray(np.concatenate(tables, axis=1).T)[:, row, None]
-        for tables in zip(*taps, strict=True)
-    )
-    owners = np.repeat(np.arange(len(taps)), [tap.rows.shape[1] for tap in taps])
-    columns = jax.lax.rem(shifts + jnp.arange(0, width, step, dtype=shifts.dtype), np.int32(width))
-    pixels = (picture[:, None] * height + sources) * width + columns
-    # Without the barrier XLA redoes this arithmetic inside the loop over channels.
-    indices = jax.lax.optimization_barrier(pixels * groups + (owners % groups)[:, None, None])
-    return [
-        [(indices[term], weights[term, ..., None]) for term in np.flatnonzero(owners == tap)]
-        for tap in range(len(taps))
-    ]
+def _blend(read: Callable[[Array], Array], indices: Array, weights: Array) -> Array:
+    """Σₖ weights[k] × read(indices[k]), where each index reads a run of values."""
+    # Without the barrier XLA redoes the arithmetic of the indices for every value.
+    terms = zip(*jax.lax.optimization_barrier((indices, weights)), strict=True)
+    return jnp.asarray(sum(read(where) * weight[..., None] for where, weight in terms))
 
 
 def sample(
-    pictures: Float[Array, "N H W C"],
-    taps: Sequence[Tap],
-    rows: Int[Array, " R"],
-    step: int = 1,
-    groups: int = 1,
-) -> list[Float[Array, "R columns channels"]]:
-    """Each tap's bilinear samples along some output rows.
+    pictures: Float[Array, "N H W C"], taps: Taps, step: int = 1
+) -> Float[Array, "rows columns 9 C"]:
+    """The nine bilinear samples around every `step`-th pixel of N × R rows."""
+    count, height, width, channels = pictures.shape
+    rows, shifts, weights = (jnp.tile(table, (1, count, 1))[:, :, None] for table in taps)
+    rows += jnp.repeat(height * jnp.arange(count), taps.rows.shape[1])[:, None, None]
+    columns = shifts + jnp.arange(0, width, step, dtype=shifts.dtype)[:, None]
+    indices = rows * width + jax.lax.rem(columns, columns.dtype.type(width))
 
-    Args:
-        pictures: What is sampled.
-        taps: Where.
-        rows: Output rows, numbered through all pictures as if these stood one above the other.
-        step: The distance between sampled columns.
-        groups: 1 if every tap reads all channels, or the number of taps if each has its own.
-    """
-    pixels = pictures.reshape(-1, pictures.shape[-1] // groups)
+    def read(where: Array) -> Array:
+        pixels = pictures.reshape(-1, channels)
+        return pixels.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    def read(indices: Array) -> Array:
-        return pixels.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-    return [
-        jnp.asarray(sum(read(indices) * weights for indices, weights in corners), pictures.dtype)
-        for corners in _terms(pictures.shape, taps, rows, step, groups)
-    ]
+    return _blend(read, indices, weights).astype(pictures.dtype)
 
 
-def spread(
-    samples: Sequence[Float[Array, "R columns C"]],
-    taps: Sequence[Tap],
-    shape: tuple[int, ...],
-    step: int,
-) -> Float[Array, "N H W C"]:
-    """The adjoint of `sample` along all rows: adds each sample onto the pixels that made it."""
-    pixels = jnp.zeros_like(samples[0], jnp.float32, shape=shape).reshape(-1, shape[-1])
-    terms = _terms(shape, taps, jnp.arange(len(samples[0])), step, groups=1)
-    for values, corners in zip(samples, terms, strict=True):
-        for indices, weights in corners:
-            pixels = pixels.at[indices].add(
-                values * weights, mode="promise_in_bounds", wrap_negative_indices=False
-            )
-    return pixels.reshape(shape).astype(samples[0].dtype)
+def sample_planes(pictures: Float[Array, "P N H W C"], taps: Taps) -> Float[Array, "rows W"]:
+    """The same samples in the order (P, 9, C, N, R, W), which vectorises with few channels."""
+    groups, count, height, width, channels = pictures.shape
+    # In a row that is laid out twice, every circular shift is one slice.
+    lines = jnp.moveaxis(pictures, -1, 1).reshape(-1, 1, width)
+    twice = jax.lax.optimization_barrier(jnp.broadcast_to(lines, (len(lines), 2, width))).ravel()
+    rows, shifts, weights = (table.mT[:, None, :, None, None] for table in taps)
+    planes = jnp.arange(groups * channels * count).reshape(groups, 1, channels, count, 1)
+    tables = jnp.broadcast_arrays((planes * height + rows) * 2 * width + shifts, weights)
+
+    def read(where: Array) -> Array:
+        axes = jax.lax.GatherDimensionNumbers((1,), (), (0,))
+        return jax.lax.gather(twice, where[:, None], axes, (width,), mode="promise_in_bounds")
+
+    return _blend(read, *(table.reshape(len(table), -1) for table in tables)).astype(twice.dtype)

@@ -8,19 +8,24 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Float32, Int32
+from jaxtyping import Float
 
-from avsal_jax.sphere.grid import Grid
+from avsal_jax.sphere.grid import AnyArray, Grid
 
 _NEGLIGIBLE = 1e-9
 
 
-class Tap(NamedTuple):
-    """Sampled pixel (h, w) is the sum over k of `weights[h, k] x[rows[h, k], w + shifts[h, k]]`."""
+class Taps(NamedTuple):
+    """Tables `[K, H, 9]`: a tap's sample at (h, w) is Σₖ weight × x[row, w + shift]."""
 
-    rows: Int32[np.ndarray, "H K"]
-    shifts: Int32[np.ndarray, "H K"]
-    weights: Float32[np.ndarray, "H K"]
+    rows: AnyArray
+    shifts: AnyArray
+    weights: AnyArray
+
+    @property
+    def reach(self) -> int:
+        """How many rows above or below its own a pixel reads."""
+        return int(np.abs(self.rows - np.arange(self.rows.shape[1])[:, None]).max())
 
 
 def tap_positions(
@@ -55,47 +60,41 @@ def bilinear_corners(
     return np.clip(row, 0, grid.height - 1).astype(int), column.astype(int) % grid.width, weights
 
 
-def _pack(
-    height: int, targets: np.ndarray, rows: np.ndarray, shifts: np.ndarray, weights: np.ndarray
-) -> Tap:
-    """Lists the terms of each target row. Zero terms go, so an on-grid tap costs one read."""
+def _pack(targets: np.ndarray, rows: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> Taps:
+    """Lists terms `[9, H, 4]` by their target row and tap."""
+    height, cells = targets.shape[1], 9 * targets + np.arange(9)[:, None, None]
     kept = np.flatnonzero(weights > _NEGLIGIBLE)
-    kept = kept[np.argsort(targets.flat[kept], kind="stable")]
-    target = targets.flat[kept]
-    slot = np.arange(len(kept)) - np.searchsorted(target, target)
-    tap = Tap(*(np.zeros((height, slot.max() + 1), t) for t in (np.int32, np.int32, np.float32)))
-    for table, terms in zip(tap, (rows, shifts, weights), strict=True):
-        table[target, slot] = terms.flat[kept]
-    return tap
+    kept = kept[np.argsort(cells.flat[kept], kind="stable")]
+    cell = cells.flat[kept]
+    slot = np.arange(len(kept)) - np.searchsorted(cell, cell)
+    shape = (slot.max() + 1, height, 9)
+    taps = Taps(*(np.zeros(shape, dtype) for dtype in (np.int32, np.int32, np.float32)))
+    taps.rows[:] = np.arange(height)[:, None]  # Unused slots read nearby, with a weight of zero.
+    for table, terms in zip(taps, (rows, shifts, weights), strict=True):
+        table[slot, *np.divmod(cell, 9)] = terms.flat[kept]
+    return taps
 
 
-def _terms(grid: Grid, centres: np.ndarray, offset: float) -> list[tuple[np.ndarray, ...]]:
+def _terms(grid: Grid, centres: np.ndarray, offset: float) -> tuple[np.ndarray, ...]:
     rows, columns = tap_positions(grid, centres)
-    targets = np.repeat(np.arange(len(centres))[:, None], 4, axis=1)
-    corners = bilinear_corners(grid, rows, columns + offset)
-    return [(targets, *tap) for tap in zip(*corners, strict=True)]
+    targets = np.broadcast_to(np.arange(len(centres))[:, None], (*rows.shape, 4))
+    return targets, *bilinear_corners(grid, rows, columns + offset)
 
 
 @functools.cache
-def conv_taps(grid: Grid) -> tuple[Tap, ...]:
+def conv_taps(grid: Grid) -> Taps:
     """The nine taps around every pixel."""
-    return tuple(
-        _pack(grid.height, *terms)
-        for terms in _terms(grid, np.arange(grid.height, dtype=float), 0.0)
-    )
+    return _pack(*_terms(grid, np.arange(grid.height, dtype=float), 0.0))
 
 
 @functools.cache
-def transposed_taps(grid: Grid) -> tuple[Tap, ...]:
+def transposed_taps(grid: Grid) -> Taps:
     """The adjoints of `conv_taps`, which are again shifts of whole rows."""
-    return tuple(
-        _pack(grid.height, rows, targets, -shifts % grid.width, weights)
-        for targets, rows, shifts, weights in _terms(grid, np.arange(grid.height, dtype=float), 0.0)
-    )
+    targets, rows, shifts, weights = _terms(grid, np.arange(grid.height, dtype=float), 0.0)
+    return _pack(rows, targets, -shifts % grid.width, weights)
 
 
 @functools.cache
-def pool_taps(grid: Grid) -> tuple[Tap, ...]:
+def pool_taps(grid: Grid) -> Taps:
     """The nine taps around the half-size grid's centres, for fine columns 0, 2, 4 and so on."""
-    centres = 2 * np.arange(grid.height // 2) + 0.5
-    return tuple(_pack(len(centres), *terms) for terms in _terms(grid, centres, 0.5))
+    return _pack(*_terms(grid, 2 * np.arange(grid.height // 2) + 0.5, 0.5))

@@ -3,12 +3,16 @@
 import functools
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
+
+from avsal_jax.sphere.grid import AnyArray
 
 # Small and symmetric interpolation points keep the float32 error near 1e-6.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 LONGEST_TILE = len(_POINTS) - 1
+_SHORT_SUM = 6
 
 
 class Products(NamedTuple):
@@ -17,6 +21,26 @@ class Products(NamedTuple):
     input: Float[np.ndarray, "P T"]
     kernel: Float[np.ndarray, "P 3"]
     output: Float[np.ndarray, "T P"]
+
+    @property
+    def adjoint(self) -> "Products":
+        return Products(self.output.T, self.kernel, self.input.T)
+
+
+def combine(
+    weights: AnyArray, values: Float[Array, "N *each"], fused: bool = False
+) -> Float[Array, "P *each"]:
+    """Σₙ `weights[p, n]` × `values[n]`, for applying a plan's matrices.
+
+    With `fused`, a short sum is written out, so that XLA can merge it with what follows.
+    """
+    if weights.shape == (1, 1):  # Every such matrix in a plan is 1.
+        return values
+    weights = weights.astype(values.dtype)
+    if not fused or len(values) > _SHORT_SUM:
+        return jnp.tensordot(weights, values, 1, precision="highest")
+    shares = weights.T.reshape(weights.shape[::-1] + (1,) * (values.ndim - 1))
+    return jnp.asarray(sum(share * value for share, value in zip(shares, values, strict=True)))
 
 
 def _repeat_ends(frames: int, positions: np.ndarray) -> np.ndarray:
@@ -36,8 +60,19 @@ def _evaluation(points: int, coefficients: int) -> np.ndarray:
 
 
 @functools.cache
-def toom_cook(frames: int, longest_tile: int) -> Products:
-    """Covers each run of n frames with n + 2 products, where the direct sum takes 3n."""
+def products(frames: int, longest_tile: int) -> Products:
+    """Toom-Cook: covers each run of n frames with n + 2 products, where the direct sum takes 3n.
+
+    A single frame takes a kernel with a single tap in time.
+    """
+    if frames == 1:
+        return Products(*np.ones((3, 1, 1)))
+    if frames == 2:  # Both outputs are those of a still first frame, plus a share of the change.
+        return Products(
+            input=np.array([[1.0, 0], [-1, 1], [-1, 1]]),
+            kernel=np.array([[1.0, 1, 1], [0, 0, 1], [0, 1, 0]]),
+            output=np.array([[1.0, 1, 0], [1, 1, 1]]),
+        )
     tiles = []
     for tile in np.array_split(np.arange(frames), -(-frames // longest_tile)):
         count = len(tile) + 2

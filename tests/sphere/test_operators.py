@@ -1,12 +1,14 @@
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from avsal_jax import sphere
-from avsal_jax.sphere import convolution, timeplans
+from avsal_jax.sphere import sweep, timeplans
 from avsal_jax.sphere.grid import Grid
 from avsal_jax.sphere.taps import tap_positions
 from avsal_jax.sphere.views import from_views, to_views
@@ -34,28 +36,19 @@ def test_right_hand_taps_lie_where_the_design_puts_them(row, expected):
     np.testing.assert_allclose(np.hstack([rows, offsets])[2::3], expected, atol=1e-4)
 
 
-# Between them these take every path: folded time, direct time taps, one and several Toom-Cook
-# tiles, either side narrow, a single row, and odd sizes.
-@pytest.mark.parametrize(
-    ("shape", "outputs"),
-    [
-        ((2, 1, 8, 16, 3), 5),
-        ((1, 6, 8, 16, 6), 7),
-        ((1, 3, 4, 8, 20), 1),
-        ((2, 6, 4, 8, 2), 12),
-        ((2, 4, 4, 8, 2), 17),
-        ((1, 13, 5, 9, 3), 3),
-        ((1, 2, 1, 2, 2), 2),
-    ],
-)
-def test_conv_and_its_gradients_match_the_reference(shape, outputs):
+def check_conv(shape, outputs):
     x, kernel = normal(*shape), normal(3, 3, 3, shape[-1], outputs)
-    y, pull_back = jax.vjp(sphere.conv, x, kernel)
+    dy = normal(*shape[:-1], outputs, seed=1)
+
+    @jax.jit
+    def both_ways(x, kernel, dy):  # Traced anew, since some tests change the size of a block.
+        y, pull_back = jax.vjp(sphere.conv.__wrapped__, x, kernel)
+        return y, *pull_back(dy)
+
+    y, dx, d_kernel = both_ways(x, kernel, dy)
     assert error(y, reference.conv(x, kernel)) < 2e-5
 
     # The conv is linear in each argument, so <dx, v> = <dy, conv(v, kernel)> for every v.
-    dy = normal(*y.shape, seed=1)
-    dx, d_kernel = pull_back(dy)
     for seed in (2, 3):
         v, w = normal(*x.shape, seed=seed), normal(*kernel.shape, seed=seed)
         for gradient, direction, changed in (
@@ -66,15 +59,46 @@ def test_conv_and_its_gradients_match_the_reference(shape, outputs):
             assert abs(np.vdot(gradient, direction) - np.vdot(dy, changed)) < 1e-4 * scale
 
 
-def test_conv_is_the_same_in_many_small_blocks(monkeypatch):
-    x, kernel = normal(3, 3, 6, 12, 9), normal(3, 3, 3, 9, 9)
-    monkeypatch.setattr(convolution, "_CPU_BLOCK", 1)
-    monkeypatch.setattr(convolution, "_ACCELERATOR_BLOCK", 1)
-    monkeypatch.setattr(convolution, "_FEWEST_BLOCK_PIXELS", 24)
-    y, pull_back = jax.vjp(sphere.conv, x, kernel)
-    assert error(y, reference.conv(x, kernel)) < 2e-5
-    for gradient, argument in zip(pull_back(y), (x, kernel), strict=True):
-        assert np.vdot(gradient, argument) == pytest.approx(np.vdot(y, y), rel=1e-4)
+# Between them these take every path: one frame, two, one and several Toom-Cook tiles, few and many
+# channels on either side, a much wider output, a single row, and odd sizes.
+@pytest.mark.parametrize(
+    ("shape", "outputs"),
+    [
+        ((2, 1, 8, 16, 3), 5),
+        ((1, 6, 8, 16, 6), 7),
+        ((1, 3, 4, 8, 33), 1),
+        ((2, 4, 4, 8, 2), 35),
+        ((1, 2, 4, 8, 32), 40),
+        ((1, 2, 2, 4, 32), 200),
+        ((1, 13, 5, 9, 3), 3),
+        ((1, 2, 1, 2, 2), 2),
+    ],
+)
+def test_conv_and_its_gradients_match_the_reference(shape, outputs):
+    check_conv(shape, outputs)
+
+
+@settings(max_examples=12)
+@given(
+    st.tuples(*(st.integers(1, most) for most in (4, 8, 13, 12)), st.sampled_from([2, 9, 32])),
+    st.sampled_from([1, 14, 33]),
+    st.sampled_from([1, 3000, 30_000]),
+)
+@example((2, 3, 13, 6, 2), 33, 1)  # Blocks overlap, and the gradient is spread over bands.
+@example((1, 3, 13, 6, 32), 33, 1)
+def test_conv_is_the_same_in_blocks_of_any_size(shape, outputs, values):
+    with mock.patch.multiple(sweep, _CPU_BLOCK=values, _ACCELERATOR_BLOCK=values, _FEWEST_PIXELS=1):
+        check_conv(shape, outputs)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator's blocks are larger")
+def test_conv_needs_no_scratch_memory_that_grows_with_the_picture():
+    def scratch_bytes(batch, height):
+        x = jax.ShapeDtypeStruct((batch, 6, height, 256, 48), jnp.float32)
+        kernel = jax.ShapeDtypeStruct((3, 3, 3, 48, 48), jnp.float32)
+        return sphere.conv.lower(x, kernel).compile().memory_analysis().temp_size_in_bytes
+
+    assert scratch_bytes(8, 128) < 1.2 * scratch_bytes(1, 64)
 
 
 @pytest.mark.parametrize("frames", [6, 10])
@@ -85,8 +109,9 @@ def test_conv_in_bfloat16_is_as_close_as_its_precision_allows(frames):
     assert error(y, reference.conv(x, kernel)) < 0.015
 
 
-def test_the_paths_for_accelerators_agree_with_those_for_cpus(monkeypatch):
-    x, kernel = normal(2, 5, 4, 8, 7), normal(3, 3, 3, 7, 6)
+@pytest.mark.parametrize(("frames", "outputs"), [(5, 6), (9, 50)])
+def test_the_paths_for_accelerators_agree_with_those_for_cpus(monkeypatch, frames, outputs):
+    x, kernel = normal(2, frames, 4, 8, 7), normal(3, 3, 3, 7, outputs)
 
     def results():
         layers = (sphere.max_pool.__wrapped__, sphere.conv.__wrapped__)
@@ -120,9 +145,9 @@ def test_conv_names_the_shapes_that_do_not_fit():
         sphere.conv(normal(1, 2, 4, 8, 3), normal(3, 3, 3, 4, 2))
 
 
-@given(st.integers(1, 20), st.integers(1, timeplans.LONGEST_TILE))
+@given(st.integers(2, 20), st.integers(1, timeplans.LONGEST_TILE))
 def test_toom_cook_products_add_up_to_the_direct_sum(frames, tile):
-    plan = timeplans.toom_cook(frames, tile)
+    plan = timeplans.products(frames, tile)
     tensor = np.einsum("tp,pk,ps->tks", plan.output, plan.kernel, plan.input)
     np.testing.assert_allclose(tensor, timeplans.band(frames, 3), atol=1e-10)
 
