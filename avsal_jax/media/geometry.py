@@ -16,6 +16,7 @@ from avsal_jax.media import pictures as reading
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.panorama_check import Look, judge
 from avsal_jax.media.pictures import Pictures
+from avsal_jax.media.squashing import squashed
 
 _EXPORT = "Export a full 360° equirectangular video with the camera's or editor's software."
 _OVERRIDE = "If it is one full panorama after all, pass --projection equirectangular."
@@ -68,6 +69,8 @@ class Flattener:
         self._graphs: dict[tuple[int, int, str], av.filter.Graph] = {}
 
     def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
+        if self._geometry.projection == "equirectangular" and not self._geometry.rotation % 180:
+            frame = squashed(frame, self._height * _EYES[self._geometry.stereo][1])
         kind = (frame.width, frame.height, frame.format.name)
         if kind not in self._graphs:
             self._graphs[kind] = self._graph_for(frame)

@@ -4,7 +4,6 @@ import functools
 import math
 
 import numpy as np
-import scipy.fft
 import soxr
 from jaxtyping import Float32
 
@@ -25,27 +24,27 @@ def silence() -> SoundFeatures:
 
 @functools.cache
 def _mel_filters() -> Float32[np.ndarray, "bins mels"]:
-    import librosa.filters  # Slow to import, and silent videos and stills never need it.
-
-    return librosa.filters.mel(
-        sr=_MEL_RATE, n_fft=_FFT, n_mels=MEL_BANDS, fmin=125, fmax=7500, htk=True, norm=None
-    ).T
+    """Triangles of peak 1, evenly spaced in log(700 Hz + f), which is HTK's mel scale."""
+    corners = np.geomspace(700 + 125, 700 + 7500, MEL_BANDS + 2) - 700
+    bins = np.fft.rfftfreq(_FFT, 1 / _MEL_RATE)
+    triangles = [np.interp(bins, corners[band : band + 3], (0, 1, 0)) for band in range(MEL_BANDS)]
+    return np.stack(triangles, axis=1, dtype=np.float32)
 
 
 def log_mel(signal: Float32[np.ndarray, " n"]) -> Float32[np.ndarray, "steps mels"]:
     """One step for each whole 25 ms window, every 10 ms, of a 16 kHz signal."""
     windows = np.lib.stride_tricks.sliding_window_view(signal, _WINDOW)[::_HOP]
-    magnitudes = np.abs(scipy.fft.rfft(windows * _HANN, _FFT))
+    magnitudes = np.abs(np.fft.rfft(windows * _HANN, _FFT))
     return np.log(magnitudes @ _mel_filters() + np.float32(MEL_FLOOR))
 
 
 def band_moments(ambix: Float32[np.ndarray, "4 n"], rate: int) -> Float32[np.ndarray, "bands 4 4"]:
     """By Parseval's theorem the bands sum to exactly the mean of s sᵀ."""
     count = ambix.shape[1]
-    size = scipy.fft.next_fast_len(count, real=True)
-    spectrum = scipy.fft.rfft(ambix, size)
+    size = math.ceil(count / 1000) * 1000  # A length with small factors transforms quickly.
+    spectrum = np.fft.rfft(ambix, size)
     # Every bin but these stands for its negative frequency too.
-    spectrum[:, [0] if size % 2 else [0, -1]] *= 0.5**0.5
+    spectrum[:, [0, -1]] *= 0.5**0.5
     parts = spectrum.view(np.float32)
     bands = np.split(parts, [2 * math.ceil(edge * size / rate) for edge in BAND_EDGES], axis=1)
     return np.stack([band @ band.T for band in bands]) * (2 / size / count)

@@ -182,11 +182,16 @@ def _from_images(
         yield number / (pictures.rate or 1), frame
 
 
-def _from_video(pictures: Pictures, start: float) -> Generator[TimedPicture]:
+def _from_video(
+    pictures: Pictures, start: float, least_width: int | None
+) -> Generator[TimedPicture]:
     with containers.opened(pictures.path) as container:
         stream = container.streams[pictures.stream]
         assert isinstance(stream, av.VideoStream)
         stream.cctx.thread_type = "AUTO"
+        if least_width and pictures.width >= 3 * least_width:
+            # Shrinking hides block edges, and no other frame inherits them from these frames.
+            stream.cctx.options = {"skip_loop_filter": "noref"}
         # AVI stores a rate and no times. In MPEG-TS a seek would land after the place sought.
         counted = container.format.name == "avi"
         if start > 0 and not counted and container.format.name != "mpegts":
@@ -207,12 +212,12 @@ def _from_video(pictures: Pictures, start: float) -> Generator[TimedPicture]:
 def decode(
     pictures: Pictures, start: float = 0.0, end: float = math.inf, least_width: int | None = None
 ) -> Generator[TimedPicture]:
-    """The pictures from `start` to before `end`, in seconds from the first."""
-    is_video = pictures.kind == "video"
-    frames = (
-        _from_video(pictures, start) if is_video else _from_images(pictures, start, least_width)
-    )
-    for time, frame in frames:
+    """The pictures from `start` to before `end`, in seconds from the first.
+
+    With `least_width`, detail that a picture of that width cannot show may be left out.
+    """
+    read = _from_video if pictures.kind == "video" else _from_images
+    for time, frame in read(pictures, start, least_width):
         if time >= end - _TOLERANCE:
             return
         if time >= start - _TOLERANCE:
