@@ -83,7 +83,7 @@ def write_npz(path: Path, rows: Iterable[Mapping[str, ArrayLike]]) -> None:
             for name, spool in spools.items():
                 shape = (count, *last[name].shape)
                 header = {"descr": last[name].dtype.str, "fortran_order": False, "shape": shape}
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                with spool, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array_header_1_0(member, header)
                     spool.seek(0)
                     shutil.copyfileobj(spool, member, 1 << 20)

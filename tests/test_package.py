@@ -29,10 +29,10 @@ def test_imports_point_down_the_layers():
     ("modules", "absent"),
     [
         ("avsal_jax.cli", ["numpy", "jax"]),
-        ("avsal_jax.media.inspection, avsal_jax.media.frames", ["jax", "pandas"]),
+        ("avsal_jax.media.inspection, avsal_jax.media.frames", ["jax", "pandas", "scipy"]),
         (
             "avsal_jax.training.step, avsal_jax.models.unet, avsal_jax.models.vivit",
-            ["tensorflow_datasets", "grain", "av", "librosa", "ml_collections"],
+            ["tensorflow_datasets", "grain", "av", "ml_collections"],
         ),
     ],
 )

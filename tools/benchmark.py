@@ -10,6 +10,7 @@ memory. Run it on an idle machine. docs/performance.md explains the rows.
 import argparse
 import importlib
 import json
+import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -64,11 +65,19 @@ def network(batch: int = 1, precision: str = "float32") -> Iterator[Row]:
         yield "", figures, "", f"{share:.0%} of the matrix-product rate, as direct sums"
 
 
-def other_shapes() -> Iterator[Row]:
-    ours = measure("ours.each_conv", layers=shapes.OTHER_CONVS)
-    theirs = measure("pytorch.each_conv", layers=shapes.OTHER_CONVS, kind="baseline")
-    for name in ours:
-        yield _versus(f"`sphere.conv` {name}", ours[name], baseline=theirs[name])
+def other_shapes(seed: int = 2) -> Iterator[Row]:
+    ratios = []
+    for layer in shapes.CORNER_CONVS + shapes.drawn_convs(count=24, seed=seed):
+        ours = measure("ours.convs", layers=[layer], seconds=1)
+        theirs = measure("pytorch.convs", layers=[layer], seconds=1, kind="baseline")
+        ratios.append([theirs[key] / ours[key] for key in ours])
+        yield (
+            f"`sphere.conv` {shapes.name_of(layer)}, forward and both ways",
+            *(", ".join(f"{1e3 * s:.3g} ms" for s in side.values()) for side in (ours, theirs)),
+            ", ".join(f"{ratio:.2f}×" for ratio in ratios[-1]),
+        )
+    for title, summary in (("Geometric mean", statistics.geometric_mean), ("Least", min)):
+        yield title, "", "", ", ".join(f"{summary(c):.2f}×" for c in zip(*ratios, strict=True))
 
 
 def transformer(batch: int = 1, precision: str = "float32") -> Iterator[Row]:
@@ -85,14 +94,17 @@ def accelerator() -> Iterator[Row]:
     yield from transformer(batch=8, precision="bfloat16")
 
 
-def around() -> Iterator[Row]:
-    """Everything that is no network: decoding, batches, scoring and the commands."""
-    return importlib.import_module("tools.benchmarks.around").rows()
+def reading() -> Iterator[Row]:
+    return importlib.import_module("tools.benchmarks.around").reading()
+
+
+def predicting() -> Iterator[Row]:
+    return importlib.import_module("tools.benchmarks.around").predicting()
 
 
 SECTIONS = {
     section.__name__: section
-    for section in (convs, network, other_shapes, transformer, around, accelerator)
+    for section in (convs, network, other_shapes, transformer, reading, predicting, accelerator)
 }
 
 

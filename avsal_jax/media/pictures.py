@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import os
 import re
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
@@ -22,6 +23,8 @@ VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".m4v", ".avi", ".ts", ".mts"
 MOST_PIXELS = 170_000_000
 LONGEST_SIDE = 18_432
 _TOLERANCE = 1e-4  # seconds
+# More than FFmpeg would choose, so that frames are still being decoded while one is shrunk.
+_DECODER_THREADS = min(2 * (os.cpu_count() or 1) + 2, 16)
 
 type TimedPicture = tuple[float, av.VideoFrame]
 
@@ -188,7 +191,7 @@ def _from_video(
     with containers.opened(pictures.path) as container:
         stream = container.streams[pictures.stream]
         assert isinstance(stream, av.VideoStream)
-        stream.cctx.thread_type = "AUTO"
+        stream.cctx.thread_type, stream.cctx.thread_count = "AUTO", _DECODER_THREADS
         if least_width and pictures.width >= 3 * least_width:
             # Shrinking hides block edges, and no other frame inherits them from these frames.
             stream.cctx.options = {"skip_loop_filter": "noref"}

@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import av
 import numpy as np
 from PIL import Image
 
@@ -19,42 +18,18 @@ from avsal_jax.datasets.batches import Augmentation, TrainingWindows
 from avsal_jax.datasets.prepare import prepare_dataset
 from avsal_jax.datasets.store import BuiltDataset
 from avsal_jax.inputs import Needs
-from avsal_jax.media.writing import Sound, write_video
 from avsal_jax.sphere.grid import Grid
 from avsal_jax.training import losses
 from tools.benchmark import Row
-from tools.benchmarks.shapes import fastest
+from tools.benchmarks import clips
+from tools.benchmarks.shapes import fastest, timed
 
-_RATE, _VIEWERS = 30, 20
+_VIEWERS = 20
 _RNG = np.random.default_rng(0)
 _DECODE = """import av, sys
 container = av.open(sys.argv[1])
 container.streams.video[0].cctx.thread_type = "AUTO"
 for packet in container.demux(): packet.decode()"""
-
-
-def _texture(height: int) -> np.ndarray:
-    """Detail at every scale, as in a photograph, so that it is not cheap to decode."""
-    octaves = (
-        Image.fromarray(_RNG.integers(256, size=(n, 2 * n, 3), dtype=np.uint8))
-        for n in (8, 40, 200, 600)
-    )
-    return np.mean([octave.resize((2 * height, height)) for octave in octaves], axis=0).astype(
-        np.uint8
-    )
-
-
-def _write_clip(path: Path, height: int, seconds: int) -> None:
-    texture = _texture(height)
-    frames = (
-        (n / _RATE, av.VideoFrame.from_ndarray(np.roll(texture, 3 * n, axis=1), format="rgb24"))
-        for n in range(seconds * _RATE)
-    )
-    noise = (
-        np.outer([1, 0.6, 0, 0.8], _RNG.normal(0, 0.1, 48_000)).astype(np.float32)
-        for _ in range(seconds)
-    )
-    write_video(path, frames, height, _RATE, Sound(noise, 4, 48_000), quality=22)
 
 
 def _run(*command: object) -> tuple[float, int]:
@@ -70,49 +45,41 @@ def _avsal(*arguments: object) -> tuple[float, int]:
     return _run(Path(sys.executable).with_name("avsal"), *arguments)
 
 
-def _decoding(folder: Path) -> Iterator[Row]:
-    video, seconds = folder / "raw/videos/a.mp4", 20
-    _write_clip(video, 1920, seconds)
-    rows = itertools.product(range(_VIEWERS), range(seconds * _RATE))
+def _decoding(folder: Path, seconds: int) -> Iterator[Row]:
+    """`folder` holds the video as raw/videos/a.mp4."""
+    video, rows = folder / "raw/videos/a.mp4", np.ndindex(_VIEWERS, seconds * clips.RATE)
     outputs.write_csv(
         folder / "raw/gaze/a.csv",
         ("viewer", "frame", "u", "v"),
         ((*row, *_RNG.random(2)) for row in rows),
     )
-    data = {
-        "name": "folder",
-        "manual_dir": folder / "raw",
-        "data_dir": folder / "data",
-        "max_videos": 0,
-    }
 
     def build() -> None:
         shutil.rmtree(folder / "data", ignore_errors=True)
-        prepare_dataset(data, 128)
+        _dataset(folder)
 
-    bare = fastest(lambda: _run(sys.executable, "-c", _DECODE, video), 0, 0)
-    features = fastest(
-        lambda: _avsal("features", video, "-o", folder / "a.npz", "--overwrite"), 0, 0
+    works = (
+        lambda: _run(sys.executable, "-c", _DECODE, video),
+        lambda: _avsal("features", video, "-o", folder / "a.npz", "--overwrite"),
+        build,
     )
-    megabits = video.stat().st_size * 8e-6 / seconds
-    for work, taken in (
-        ("`avsal features`", features),
-        ("Building a dataset", fastest(build, 0, 0)),
-    ):
-        title = f"{work}, {seconds} s of 4K H.264 at {megabits:.0f} Mbit/s"
-        yield (
-            title,
-            f"{taken:.2f} s",
-            f"bare decoding {bare:.2f} s",
-            f"{taken / bare:.2f}× its time",
-        )
+    # In turns, so that a busy spell of the machine does not fall on one of them alone.
+    bare, *times = np.min([[timed(work) for work in works] for _ in range(3)], axis=0)
+    clip = f"{seconds} s of 4K H.264 at {video.stat().st_size * 8e-6 / seconds:.0f} Mbit/s"
+    for work, taken in zip(("`avsal features`", "Building a dataset"), times, strict=True):
+        ratio = f"{taken / bare:.2f}× its time"
+        yield f"{work}, {clip}", f"{taken:.2f} s", f"bare decoding {bare:.2f} s", ratio
     yield (
         "`avsal inspect`, that video",
         f"{fastest(lambda: _avsal('inspect', video)):.2f} s",
         "",
         "",
     )
-    yield _pipeline(prepare_dataset(data, 128))
+
+
+def _dataset(folder: Path) -> BuiltDataset:
+    places = {"manual_dir": folder / "raw", "data_dir": folder / "data"}
+    return prepare_dataset({"name": "folder", "max_videos": 0, **places}, 128)
 
 
 def _pipeline(dataset: BuiltDataset) -> Row:
@@ -164,7 +131,7 @@ def _predicting(folder: Path) -> Iterator[Row]:
             "equirectangular",
         )
 
-    Image.fromarray(_texture(1920)).save(folder / "still.jpg")
+    Image.fromarray(clips.texture(1920)).save(folder / "still.jpg")
     yield "`avsal --help`", f"{fastest(lambda: _avsal('--help')):.2f} s", "", ""
     yield (
         "`avsal predict` on a 4K still, second run",
@@ -173,7 +140,7 @@ def _predicting(folder: Path) -> Iterator[Row]:
         "",
     )
     for seconds in (10, 100):
-        _write_clip(folder / f"{seconds}.mp4", 960, seconds)
+        clips.write_clip(folder / f"{seconds}.mp4", 960, seconds)
     (short, small), (long, large) = predict("10.mp4"), predict("100.mp4")
     yield (
         "`avsal predict`, 10 s at 1920×960",
@@ -192,8 +159,17 @@ def _predicting(folder: Path) -> Iterator[Row]:
     )
 
 
-def rows() -> Iterator[Row]:
+def reading() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        camera, download = Path(name, "camera"), Path(name, "download")
+        clips.write_clip(camera / "raw/videos/a.mp4", 1920, seconds=20)
+        yield from _decoding(camera, seconds=20)
+        clips.write_download(download / "raw/videos/a.mp4", 1920, seconds=60, megabits=20)
+        yield from _decoding(download, seconds=60)
+        yield _pipeline(_dataset(camera))
+    yield _scoring()
+
+
+def predicting() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         yield from _predicting(Path(name))
-        yield from _decoding(Path(name))
-        yield _scoring()

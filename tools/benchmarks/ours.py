@@ -11,7 +11,7 @@ from avsal_jax import sphere
 from avsal_jax.inputs import Example
 from avsal_jax.models.base import build_model, initial_variables
 from avsal_jax.training.step import Recipe, State, make_step, precompile, replicated
-from tools.benchmarks.shapes import Layer, fastest, name_of, peak_resident_bytes
+from tools.benchmarks.shapes import Layer, fastest, peak_resident_bytes
 
 _RNG = np.random.default_rng(0)
 
@@ -37,26 +37,17 @@ def _both_ways(x: jax.Array, kernel: jax.Array, dy: jax.Array) -> Any:
 
 
 @functools.cache
-def _conv_times(layer: Layer) -> tuple[float, float]:
+def _conv_times(layer: Layer, seconds: float) -> tuple[float, float]:
     batch, frames, height, inputs, outputs = layer
     x, dy = (_random(batch, frames, height, 2 * height, channels) for channels in (inputs, outputs))
     kernel = _random(3, 3, 3, inputs, outputs)
-    return _time(sphere.conv, x, kernel, seconds=0.2), _time(_both_ways, x, kernel, dy, seconds=0.2)
+    forward = _time(sphere.conv, x, kernel, seconds=seconds)
+    return forward, _time(_both_ways, x, kernel, dy, seconds=seconds)
 
 
-def convs(layers: list[Layer]) -> dict[str, float]:
-    forward, both = np.sum([_conv_times(tuple(layer)) for layer in layers], axis=0)
+def convs(layers: list[Layer], seconds: float = 0.2) -> dict[str, float]:
+    forward, both = np.sum([_conv_times(tuple(layer), seconds) for layer in layers], axis=0)
     return {"forward": forward, "both": both}
-
-
-def each_conv(layers: list[Layer]) -> dict[str, float]:
-    return {
-        f"{name_of(layer)}, {direction}": seconds
-        for layer in layers
-        for direction, seconds in zip(
-            ("forward", "both ways"), _conv_times(tuple(layer)), strict=True
-        )
-    }
 
 
 def _model_time(

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from avsal_jax.sphere.grid import Grid
 from avsal_jax.sphere.taps import tap_positions
-from tools.benchmarks.shapes import CHANNELS, Layer, fastest, name_of
+from tools.benchmarks.shapes import CHANNELS, Layer, fastest
 
 _DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 _ON_GPU = _DEVICE.type == "cuda"
@@ -181,7 +181,7 @@ def _ways(kind: str) -> list[tuple[type[Conv], torch.memory_format]]:
 
 
 @functools.cache
-def _conv_times(layer: Layer, kind: str) -> np.ndarray:
+def _conv_times(layer: Layer, kind: str, seconds: float) -> np.ndarray:
     batch, frames, height, inputs, outputs = layer
 
     def times(conv: type[Conv], layout: torch.memory_format) -> tuple[float, float]:
@@ -193,28 +193,18 @@ def _conv_times(layer: Layer, kind: str) -> np.ndarray:
             for c in (inputs, outputs)
         )
         with torch.no_grad():
-            forward = _time(lambda: module(x), 0.2)
+            forward = _time(lambda: module(x), seconds)
         x.requires_grad_()
         return forward, _time(
-            lambda: torch.autograd.grad(module(x), (x, module.mix.weight), dy), 0.2
+            lambda: torch.autograd.grad(module(x), (x, module.mix.weight), dy), seconds
         )
 
     return np.min([times(*way) for way in _ways(kind)], axis=0)
 
 
-def convs(layers: list[Layer], kind: str) -> dict[str, float]:
-    forward, both = np.sum([_conv_times(tuple(layer), kind) for layer in layers], axis=0)
+def convs(layers: list[Layer], kind: str, seconds: float = 0.2) -> dict[str, float]:
+    forward, both = np.sum([_conv_times(tuple(layer), kind, seconds) for layer in layers], axis=0)
     return {"forward": forward, "both": both}
-
-
-def each_conv(layers: list[Layer], kind: str) -> dict[str, float]:
-    return {
-        f"{name_of(layer)}, {direction}": seconds
-        for layer in layers
-        for direction, seconds in zip(
-            ("forward", "both ways"), _conv_times(tuple(layer), kind), strict=True
-        )
-    }
 
 
 def _model_time(model: nn.Module, inputs: list[Tensor], mode: str, precision: str) -> float:

@@ -1,5 +1,6 @@
 """What both sides of the benchmark run, and how it is timed."""
 
+import random
 import resource
 import time
 from collections.abc import Callable
@@ -21,34 +22,54 @@ def _thesis_convs() -> list[Layer]:
 
 
 THESIS_CONVS = _thesis_convs()
-OTHER_CONVS: list[Layer] = [
+# The ends of each range, and where sampling, which we save, is least of the baseline's time.
+CORNER_CONVS: list[Layer] = [
     (1, 1, 16, 3, 3),
     (1, 1, 16, 512, 512),
     (1, 3, 16, 512, 512),
     (8, 16, 16, 32, 32),
     (2, 2, 24, 200, 300),
-    (8, 4, 48, 16, 24),
-    (3, 7, 50, 33, 17),
     (1, 16, 64, 3, 128),
+    (2, 1, 64, 3, 512),
+    (5, 4, 42, 7, 439),
+    (5, 2, 62, 10, 226),
     (1, 9, 48, 160, 3),
     (2, 1, 256, 16, 16),
     (1, 2, 512, 3, 8),
 ]
 
 
+def drawn_convs(count: int, seed: int) -> list[Layer]:
+    """Log-uniform shapes, without those on which the baseline would need minutes on a CPU."""
+    rng, layers = random.Random(seed), []
+    ranges = ((1, 8), (1, 16), (16, 512), (3, 512), (3, 512))
+    while len(layers) < count:
+        layer = tuple(round(low * (high / low) ** rng.random()) for low, high in ranges)
+        batch, frames, height, inputs, outputs = layer
+        pixels = batch * frames * 2 * height**2
+        if pixels * max(9 * inputs, outputs, inputs * outputs / 10) < 1e8:
+            layers.append(layer)
+    return layers
+
+
 def name_of(layer: Layer) -> str:
     return "B{} T{} H{} {}→{}".format(*layer)
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def fastest(work: Callable[[], object], seconds: float = 1.0, warm_ups: int = 1) -> float:
     """The shortest of at least two runs, and of as many as fit into `seconds`."""
     for _ in range(warm_ups):
         work()
-    times: list[float] = []
-    while len(times) < 2 or sum(times) < seconds:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
+    times = [timed(work), timed(work)]
+    deadline = time.perf_counter() + seconds - sum(times)
+    while time.perf_counter() < deadline:
+        times.append(timed(work))
     return min(times)
 
 
