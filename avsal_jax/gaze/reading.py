@@ -19,6 +19,7 @@ _CHOICES = {
     "azimuth_grows": ("left", "right"),
 }
 _MARGIN = 0.05  # How far a tracker overshoots the picture, and how often it may do worse.
+_STRAY = 0.9  # The share of one viewer's positions outside that means another unit.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _unit_error(table: Table, columns: tuple[str, str], xy: np.ndarray, cause: s
 
 
 def points_of(
-    table: Table, spec: GazeFormat, columns: tuple[str, str]
+    table: Table, spec: GazeFormat, columns: tuple[str, str], viewers: np.ndarray | None = None
 ) -> Float[np.ndarray, "rows 2"]:
     """(u, v) from the top left, with NaN for lost samples."""
     if isinstance(spec.lost, str):
@@ -131,6 +132,13 @@ def points_of(
     outside = (np.abs(points - 0.5) > 0.5 + _MARGIN).any(axis=1)
     if outside.sum() > _MARGIN * (~lost).sum():
         raise _unit_error(table, columns, xy, f"which does not fit the unit {unit!r}")
+    if viewers is not None:
+        # Among many viewers, one in another unit stays under the limit above and would be lost.
+        names, owners = np.unique(viewers[~lost], return_inverse=True)
+        strays = names[np.bincount(owners, outside[~lost]) > _STRAY * np.bincount(owners)]
+        if len(strays):
+            cause = f"for viewer {strays[0]}, which does not fit the unit {unit!r} of the others"
+            raise _unit_error(table, columns, xy[viewers == strays[0]], cause)
     points[outside] = np.nan
     return np.stack([points[:, 0] % 1, points[:, 1].clip(0, 1)], axis=-1)
 
@@ -154,7 +162,7 @@ def gaze_of(table: Table, spec: GazeFormat, viewer: str | None = None) -> Gaze:
     else:
         start = start * _SECONDS[spec.time_unit or "s"]
     viewers = np.full(len(start), viewer) if viewer else table.text(label(spec.viewer))
-    points, in_frames = points_of(table, spec, columns), by_frame and not spec.frame_rate
+    points, in_frames = points_of(table, spec, columns, viewers), by_frame and not spec.frame_rate
     return Gaze(str(table.path), viewers, start, np.zeros_like(start), points, in_frames)
 
 

@@ -94,6 +94,10 @@ def test_grouped_thousands_in_frame_numbers(table):
         ("viewer,time,u,v\na,0,960,480\n", "u runs from 960.*unit"),
         ("viewer,time,azimuth,elevation\na,0,3.1,0.4\n", "too little for degrees"),
         ("viewer,time,azimuth,elevation\na,0,10,170\n", "does not fit"),
+        (
+            "viewer,time,u,v\n" + "".join(f"{n},0,0.5,0.5\n" for n in range(30)) + "cy,0,960,480\n",
+            "960.*viewer cy",
+        ),
         (CLEAN.replace("time", "frame"), "0.5, which is no frame number"),
     ],
 )
