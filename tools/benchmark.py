@@ -10,11 +10,12 @@ memory. Run it on an idle machine. docs/performance.md explains the rows.
 import argparse
 import importlib
 import json
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from tools.benchmarks import shapes
 
@@ -65,19 +66,33 @@ def network(batch: int = 1, precision: str = "float32") -> Iterator[Row]:
         yield "", figures, "", f"{share:.0%} of the matrix-product rate, as direct sums"
 
 
-def other_shapes(seed: int = 2) -> Iterator[Row]:
-    ratios = []
-    for layer in shapes.CORNER_CONVS + shapes.drawn_convs(count=24, seed=seed):
-        ours = measure("ours.convs", layers=[layer], seconds=1)
-        theirs = measure("pytorch.convs", layers=[layer], seconds=1, kind="baseline")
-        ratios.append([theirs[key] / ours[key] for key in ours])
-        yield (
-            f"`sphere.conv` {shapes.name_of(layer)}, forward and both ways",
-            *(", ".join(f"{1e3 * s:.3g} ms" for s in side.values()) for side in (ours, theirs)),
-            ", ".join(f"{ratio:.2f}×" for ratio in ratios[-1]),
+def _conv_in_turns(layer: shapes.Layer) -> tuple[np.ndarray, np.ndarray]:
+    """Our times and the baseline's. A close call gets five turns, since one may be 25% off."""
+    sides, turns = (("ours.convs", {}), ("pytorch.convs", {"kind": "baseline"})), []
+    for _ in range(5):
+        turns.append(
+            [list(measure(side, layers=[layer], seconds=1, **how).values()) for side, how in sides]
         )
-    for title, summary in (("Geometric mean", statistics.geometric_mean), ("Least", min)):
-        yield title, "", "", ", ".join(f"{summary(c):.2f}×" for c in zip(*ratios, strict=True))
+        ours, theirs = np.min(turns, axis=0)
+        if len(turns) == 1 and (theirs / ours).min() > 1.5:
+            break
+    return ours, theirs
+
+
+def other_shapes() -> Iterator[Row]:
+    """Each cell holds the forward pass, then forward and backward."""
+
+    def cell(values: np.ndarray, form: str) -> str:
+        return ", ".join(map(form.format, values))
+
+    ratios = []
+    for layer in shapes.CORNER_CONVS + shapes.drawn_convs(count=24, seed=3):
+        ours, theirs = _conv_in_turns(layer)
+        ratios.append(theirs / ours)
+        times = cell(1e3 * ours, "{:.4g} ms"), cell(1e3 * theirs, "{:.4g} ms")
+        yield shapes.name_of(layer), *times, cell(ratios[-1], "{:.2f}×")
+    yield "Geometric mean", "", "", cell(np.exp(np.log(ratios).mean(axis=0)), "{:.2f}×")
+    yield "Least", "", "", cell(np.min(ratios, axis=0), "{:.2f}×")
 
 
 def transformer(batch: int = 1, precision: str = "float32") -> Iterator[Row]:

@@ -11,7 +11,7 @@ from avsal_jax.sphere.grid import Grid
 from avsal_jax.sphere.sweep import sweep
 from avsal_jax.sphere.taps import conv_taps, transposed_taps
 
-_LOPSIDED = 6  # Beyond this ratio of channel counts, sampling the wide side does not pay.
+_LOPSIDED = 10  # Beyond this ratio of channel counts, sampling the wide side does not pay.
 _LONGEST_FOLD = 8  # Folding T frames into channels takes T² products.
 
 

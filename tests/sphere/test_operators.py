@@ -69,7 +69,7 @@ def check_conv(shape, outputs):
         ((1, 3, 4, 8, 33), 1),
         ((2, 4, 4, 8, 2), 35),
         ((1, 2, 4, 8, 32), 40),
-        ((1, 2, 2, 4, 32), 200),
+        ((1, 2, 2, 4, 32), 330),
         ((1, 13, 5, 9, 3), 3),
         ((1, 2, 1, 2, 2), 2),
     ],
@@ -109,7 +109,7 @@ def test_conv_in_bfloat16_is_as_close_as_its_precision_allows(frames):
     assert error(y, reference.conv(x, kernel)) < 0.015
 
 
-@pytest.mark.parametrize(("frames", "outputs"), [(5, 6), (9, 50)])
+@pytest.mark.parametrize(("frames", "outputs"), [(5, 6), (9, 80)])
 def test_the_paths_for_accelerators_agree_with_those_for_cpus(monkeypatch, frames, outputs):
     x, kernel = normal(2, frames, 4, 8, 7), normal(3, 3, 3, 7, outputs)
 
