@@ -33,13 +33,13 @@ def _average_rows(source: np.ndarray, target: np.ndarray) -> None:
     count, parts = source.shape[1], target.shape[1]
     # Edges lie at whole rows plus some of `parts` parts, so integers are exact, and quickest.
     edges = [divmod(part * count, parts) for part in range(parts + 1)]
-    wide = np.min_scalar_type((count + 1) * np.iinfo(source.dtype).max).type
-    above = [source[:, row] * wide(rest) if rest else wide(0) for row, rest in edges]
+    integer = np.min_scalar_type((count + 1) * np.iinfo(source.dtype).max).type
+    overhangs = [source[:, row] * integer(rest) if rest else integer(0) for row, rest in edges]
     for part, ((first, _), (last, _)) in enumerate(itertools.pairwise(edges)):
-        sums = source[:, first:last].sum(axis=1, dtype=wide)
+        sums = source[:, first:last].sum(axis=1, dtype=integer)
         sums *= parts
-        sums += above[part + 1] + wide(count // 2)
-        sums -= above[part]
+        sums += overhangs[part + 1] + integer(count // 2)
+        sums -= overhangs[part]
         np.floor_divide(sums, count, out=target[:, part], casting="unsafe")
 
 
@@ -49,8 +49,8 @@ def squashed(frame: av.VideoFrame, rows: int) -> av.VideoFrame:
         return frame
     dtype, name = _FORMATS[frame.format.name]
     result = av.VideoFrame(frame.width, rows, name)
-    result.colorspace, result.color_range = frame.colorspace, frame.color_range
-    result.color_primaries, result.color_trc = frame.color_primaries, frame.color_trc
+    for tag in ("colorspace", "color_range", "color_primaries", "color_trc", "chroma_location"):
+        setattr(result, tag, getattr(frame, tag))
     for source, target in zip(frame.planes, result.planes, strict=True):
         _average_rows(_samples(source, dtype), _samples(target, dtype))
     return result

@@ -34,11 +34,13 @@ def conv(x: Float[Array, "B *T H W Cin"], kernel: Array) -> Float[Array, "B *T H
         )
     dtype = jnp.result_type(x, kernel, float)
     x, kernel = x.astype(dtype), kernel.reshape(-1, 9, *kernel.shape[-2:]).astype(dtype)
+    # Under shard_map, these zeros make each vary over the devices that the other varies over.
+    x, kernel = x + jnp.zeros_like(kernel, shape=()), kernel + jnp.zeros_like(x, shape=())
     if x.ndim == 4:
         return _conv(x[:, None], kernel, 1)[:, 0]
     # Long tiles amplify rounding, and accelerators round even float32 products to 10 bits.
     exact = dtype.itemsize >= 4 and jax.default_backend() == "cpu"
-    if x.shape[1] <= (1 if exact else _LONGEST_FOLD):
+    if x.shape[1] == 1 or (x.shape[1] <= _LONGEST_FOLD and not exact):
         return _with_time_in_channels(x, kernel)
     return _conv(x, kernel, timeplans.LONGEST_TILE if exact else 2)
 
@@ -66,10 +68,11 @@ def _conv_backward(longest_tile: int, saved: tuple[Array, Array], dy: Array) -> 
     x, kernel = saved
     plan, grid = timeplans.products(x.shape[1], longest_tile), Grid(*x.shape[2:4])
     if x.shape[-1] * _LOPSIDED < dy.shape[-1]:
-        _, d_x, d_kernel = sweep(x, kernel, plan, conv_taps(grid), against=dy)
-    else:  # The adjoint is again a convolution, whose samples of dy serve both gradients.
-        d_x, _, d_kernel = sweep(dy, kernel, plan.adjoint, transposed_taps(grid), True, against=x)
-    return d_x, d_kernel
+        forward = sweep(x, kernel, plan, conv_taps(grid), against=dy)
+        return forward.d_x, forward.d_kernel
+    # The adjoint is again a convolution, whose samples of dy serve both gradients.
+    back = sweep(dy, kernel, plan.adjoint, transposed_taps(grid), adjoint=True, against=x)
+    return back.y, back.d_kernel
 
 
 _conv.defvjp(lambda x, kernel, tile: (_conv(x, kernel, tile), (x, kernel)), _conv_backward)

@@ -38,7 +38,7 @@ def sample(
 
 
 def sample_planes(pictures: Float[Array, "P N H W C"], taps: Taps) -> Float[Array, "rows W"]:
-    """The same samples in the order (P, 9, C, N, R, W), which vectorises with few channels."""
+    """The same samples as rows in the order (P, 9, C, N, R), which vectorises for few channels."""
     groups, count, height, width, channels = pictures.shape
     # In a row that is laid out twice, every circular shift is one slice.
     lines = jnp.moveaxis(pictures, -1, 1).reshape(-1, 1, width)

@@ -26,27 +26,22 @@ _FEW_CHANNELS = 32  # Below this a CPU vectorises along pixels, and not along ch
 
 
 class Swept(NamedTuple):
-    """A convolution, and the gradients of its inner product with `against`."""
+    """A convolution, and the gradients of its inner product with `against`, or zeros."""
 
     y: Array
     d_x: Array
     d_kernel: Array
 
 
-class _Block(NamedTuple):
-    clips: int
-    rows: int
-    products: int  # How many of the plan's are worked on at once: all, or one.
-
-
-def _block_size(shape: tuple[int, ...], products: int, outputs: int) -> _Block:
+def _block_size(shape: tuple[int, ...], products: int, outputs: int) -> tuple[int, int, int]:
+    """Its clips, its rows, and how many of the plan's products are made together: all, or one."""
     batch, _, height, width, channels = shape
     values = _CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
     fewest = min(max(_FEWEST_PIXELS // width, _FEWEST_ROWS), batch * height)
     together = products if products * 9 * channels * fewest * width <= values else 1
     most = max(values // (width * (together * 9 * channels + products * outputs)), fewest)
     clips = max(n for n in range(1, batch + 1) if batch % n == 0 and n <= max(most // height, 1))
-    return _Block(clips, math.ceil(height / math.ceil(height / most)), together)
+    return clips, math.ceil(height / math.ceil(height / most)), together
 
 
 def _multiply(
@@ -56,9 +51,10 @@ def _multiply(
     adjoint: bool,
     against: Array | None,
 ) -> tuple[Array, Any, Any]:
-    """P convolutions without time, as `Swept` lists them. No operand is ever transposed.
+    """P convolutions without time, and their gradients if there is `against`.
 
     The axes are p, the product; m, the pixel; k, the tap and sampled channel; o, the other channel.
+    They are ordered as the values lie, since transposing a large kernel costs more than using it.
     """
     count, depth = len(bands), 9 * bands.shape[-1]
     planar = bands.shape[-1] < _FEW_CHANNELS and jax.default_backend() == "cpu"
@@ -76,7 +72,7 @@ def _multiply(
 
     patches, back_to_bands = jax.vjp(patches_of, bands)
     matrices, back_to_kernels = jax.vjp(matrices_of, kernels)
-    if planar and matrices.size < count * depth * _FEW_CHANNELS:
+    if planar and matrices.shape[matrix.index("o")] < _FEW_CHANNELS:
         y = jax.lax.optimization_barrier(jnp.einsum(f"{patch},{matrix}->pom", patches, matrices)).mT
     else:
         y = jnp.einsum(f"{patch},{matrix}->pmo", patches, matrices)
@@ -88,6 +84,29 @@ def _multiply(
     return y, d_bands, d_kernels
 
 
+def _cut(array: Array, clip: Array, row: Array, clips: int, rows: int) -> Float[Array, "T values"]:
+    """Some rows of some clips, frame by frame. A flat slice copies fastest."""
+    batch, frames, _, width, channels = array.shape
+    start, size = (clip, 0, row * width * channels), (clips, frames, rows * width * channels)
+    part = jax.lax.dynamic_slice(array.reshape(batch, frames, -1), start, size)
+    return part.swapaxes(0, 1).reshape(frames, -1)
+
+
+def _paste(array: Array, clip: Array, row: Array, clips: int, part: Array) -> Array:
+    part = part.reshape(len(part), clips, -1, *array.shape[3:]).swapaxes(0, 1)
+    return jax.lax.dynamic_update_slice(array, part, (clip, 0, row, 0, 0))
+
+
+def _scratch(x: Array, channels: int) -> Array:
+    """An array to be overwritten. It is filled with any value of `x`, and flat, for speed.
+
+    XLA would share zeros between layers and copy them for each, and it fills an array on one
+    thread if its first axis is short and odd.
+    """
+    shape = (*x.shape[:-1], channels)
+    return jax.lax.optimization_barrier(jnp.full(math.prod(shape), x[0, 0, 0, 0, 0])).reshape(shape)
+
+
 def sweep(
     x: Float[Array, "B T H W C"],
     kernel: Float[Array, "K 9 Cin Cout"],
@@ -96,59 +115,48 @@ def sweep(
     adjoint: bool = False,
     against: Float[Array, "B T H W outputs"] | None = None,
 ) -> Swept:
-    """Convolves `x`, from Cin to Cout or, if `adjoint`, back. What is not used is not run."""
-    batch, frames, height, width, channels = x.shape
+    """Convolves `x` from Cin to Cout or, if `adjoint`, back. XLA drops the results not used."""
+    batch, _, height, width, channels = x.shape
     outputs = kernel.shape[2 if adjoint else 3]
-    block = _block_size(x.shape, len(plan.kernel), outputs)
-    band_rows = min(block.rows + 2 * taps.reach, height)
+    clips, rows, together = _block_size(x.shape, len(plan.kernel), outputs)
+    band_rows = min(rows + 2 * taps.reach, height)
 
     def visit(sums: Swept, corner: tuple[Array, Array]) -> tuple[Swept, None]:
-        clip, row = corner
-        top = jnp.minimum(row, height - block.rows)
+        clip, first_own = corner
+        # The bottom block moves up to fit. It gives no weight to the rows of the block above,
+        # which comes later and overwrites them.
+        top = jnp.minimum(first_own, height - rows)
         band_top = jnp.clip(top - taps.reach, 0, height - band_rows)
-        rows = top + jnp.arange(block.rows)
-        sources, shifts, weights = (jnp.asarray(table)[:, rows] for table in taps)
-        # The lowest block may overlap the next. It goes first, and leaves those rows at zero.
-        own_taps = Taps(sources - band_top, shifts, weights * (rows >= row)[:, None])
-
-        def cut(clips: Array, first: Array, count: int) -> Array:
-            line = clips.size // (batch * frames * height)
-            start, size = (clip, 0, first * line), (block.clips, frames, count * line)
-            part = jax.lax.dynamic_slice(clips.reshape(batch, frames, -1), start, size)
-            return part.swapaxes(0, 1).reshape(frames, -1)
-
-        def paste(clips: Array, first: Array, part: Array) -> Array:
-            part = part.reshape(frames, block.clips, -1, *clips.shape[3:]).swapaxes(0, 1)
-            return jax.lax.dynamic_update_slice(clips, part, (clip, 0, first, 0, 0))
+        numbers = top + jnp.arange(rows)
+        sources, shifts, weights = (jnp.asarray(table)[:, numbers] for table in taps)
+        own_taps = Taps(sources - band_top, shifts, weights * (numbers >= first_own)[:, None])
 
         def multiply(d_kernel: Array, step: Any) -> tuple[Array, Any]:
             shares, bands, others = step
-            bands = bands.reshape(-1, block.clips, band_rows, width, channels)
+            bands = bands.reshape(together, clips, band_rows, width, channels)
             kernels = combine(shares, kernel, fused=True)
             y, d_bands, part = _multiply(bands, kernels, own_taps, adjoint, others)
             if part is not None:
                 d_kernel += combine(shares.T, part.astype(d_kernel.dtype), fused=True)
             return d_kernel, (y, d_bands)
 
-        bands = jax.lax.optimization_barrier(combine(plan.input, cut(x, band_top, band_rows)))
-        others = None if against is None else combine(plan.output.T, cut(against, top, block.rows))
+        bands, others = combine(plan.input, _cut(x, clip, band_top, clips, band_rows)), None
+        if against is not None:
+            others = combine(plan.output.T, _cut(against, clip, top, clips, rows))
         steps = jax.tree.map(
-            lambda array: array.reshape(-1, block.products, array.shape[1]),
-            (plan.kernel, bands, others),
+            lambda array: array.reshape(-1, together, array.shape[1]),
+            (plan.kernel, jax.lax.optimization_barrier(bands), others),
         )
         d_kernel, parts = jax.lax.scan(multiply, sums.d_kernel, steps)
         products, d_bands = jax.tree.map(lambda array: array.reshape(len(bands), -1), parts)
-        y, d_x = paste(sums.y, top, combine(plan.output, products, fused=True)), sums.d_x
-        if d_bands is not None:
-            d_band = cut(d_x, band_top, band_rows) + combine(plan.input.T, d_bands)
-            d_x = paste(d_x, band_top, d_band)
-        return Swept(y, d_x, d_kernel), None
+        y = _paste(sums.y, clip, top, clips, combine(plan.output, products, fused=True))
+        if d_bands is None:
+            return sums._replace(y=y), None
+        d_band = _cut(sums.d_x, clip, band_top, clips, band_rows) + combine(plan.input.T, d_bands)
+        return Swept(y, _paste(sums.d_x, clip, band_top, clips, d_band), d_kernel), None
 
-    corners = list(itertools.product(range(0, batch, block.clips), range(0, height, block.rows)))
-    # All of y is overwritten. XLA would share zeros between layers and copy them for each, and
-    # would fill on one thread if the first axis were 3, 5 or 7.
-    y = jax.lax.optimization_barrier(jnp.full(x.size // channels * outputs, x[0, 0, 0, 0, 0]))
-    d_kernel = jnp.zeros_like(x, jnp.promote_types(x.dtype, jnp.float32), shape=kernel.shape)
-    start = Swept(y.reshape(*x.shape[:-1], outputs), jnp.zeros_like(x), d_kernel)
-    sums, _ = jax.lax.scan(visit, start, tuple(np.transpose(corners)), reverse=True)
+    bottom_up = list(itertools.product(range(0, batch, clips), reversed(range(0, height, rows))))
+    d_kernel = jnp.zeros_like(kernel, jnp.promote_types(kernel.dtype, jnp.float32))
+    start = Swept(_scratch(x, outputs), jnp.zeros_like(x), d_kernel)
+    sums, _ = jax.lax.scan(visit, start, tuple(np.transpose(bottom_up)))
     return sums._replace(d_kernel=sums.d_kernel.astype(kernel.dtype))

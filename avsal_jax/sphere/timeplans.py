@@ -30,11 +30,11 @@ class Products(NamedTuple):
 def combine(
     weights: AnyArray, values: Float[Array, "N *each"], fused: bool = False
 ) -> Float[Array, "P *each"]:
-    """Σₙ `weights[p, n]` × `values[n]`, for applying a plan's matrices.
+    """Σₙ `weights[p, n]` × `values[n]`, for a plan's matrices, of which a 1×1 is always 1.
 
     With `fused`, a short sum is written out, so that XLA can merge it with what follows.
     """
-    if weights.shape == (1, 1):  # Every such matrix in a plan is 1.
+    if weights.shape == (1, 1):
         return values
     weights = weights.astype(values.dtype)
     if not fused or len(values) > _SHORT_SUM:

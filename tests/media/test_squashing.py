@@ -39,8 +39,10 @@ def test_each_row_is_the_rounded_mean_of_the_area_it_covers(rows, height, kind):
 )
 @pytest.mark.parametrize("colours", [{}, {"dst_colorspace": "ITU709", "dst_color_range": "JPEG"}])
 def test_the_picture_is_the_one_that_ffmpeg_alone_gives(monkeypatch, name, layout, colours):
-    frame = av.VideoFrame.from_ndarray(forms.panorama(0, 540, 1080), format="rgb24")
-    frame = frame.reformat(format=name, **colours)
+    picture = forms.panorama(0, 540, 1080)
+    picture[:, 300:500] = (200, 40, 200)  # A sharp edge shows where the chroma is sited.
+    frame = av.VideoFrame.from_ndarray(picture, format="rgb24").reformat(format=name, **colours)
+    frame.chroma_location = 1  # Left, as in H.264.
 
     def flattened():
         return Flattener(Geometry(**layout), 32)(frame).to_ndarray().astype(int)

@@ -135,6 +135,18 @@ def test_conv_returns_its_input_for_an_identity_kernel_and_commutes_with_yaw():
     assert error(sphere.conv(np.roll(x, 5, axis=3), kernel), turned) < 1e-5
 
 
+@pytest.mark.parametrize("split", ["batch", "outputs"])
+def test_conv_and_its_gradients_run_under_shard_map(split):
+    x, kernel = normal(2, 3, 4, 8, 2), normal(3, 3, 3, 2, 4)
+    mesh, last = jax.sharding.Mesh(jax.devices()[:1], "d"), jax.P(None, None, None, None, "d")
+    *ins, out = (jax.P("d"), jax.P(), jax.P("d")) if split == "batch" else (jax.P(), last, last)
+    mapped = jax.shard_map(sphere.conv, mesh=mesh, in_specs=tuple(ins), out_specs=out)
+    y, pull_back = jax.vjp(mapped, x, kernel)
+    assert error(y, reference.conv(x, kernel)) < 2e-5
+    for gradient, argument in zip(pull_back(y), (x, kernel), strict=True):
+        assert np.vdot(gradient, argument) == pytest.approx(np.vdot(y, y), rel=1e-4)
+
+
 def test_2d_conv_is_the_3d_conv_of_one_frame():
     x, kernel = normal(2, 1, 8, 16, 3), normal(3, 3, 3, 3, 5)
     assert error(sphere.conv(x[:, 0], kernel.sum(axis=0)), reference.conv(x, kernel)[:, 0]) < 1e-5
