@@ -22,7 +22,7 @@ from avsal_jax.sphere.timeplans import Products, combine
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**21, 2**28
 _FEWEST_PIXELS = 1024  # Matrix products with fewer rows run slowly.
 _FEWEST_ROWS = 4  # A block also reads a few rows above and below its own.
-_FEW_CHANNELS = 32  # Below this a CPU vectorises along pixels, and not along channels.
+_FEW_CHANNELS, _FEW_OUTPUTS = 32, 64  # Fewer do not fill a CPU's loops, or its matrix tiles.
 
 
 class Swept(NamedTuple):
@@ -44,6 +44,15 @@ def _block_size(shape: tuple[int, ...], products: int, outputs: int) -> tuple[in
     return clips, math.ceil(height / math.ceil(height / most)), together
 
 
+def _planar(channels: int) -> bool:
+    """Whether samples lie channel by channel, so that a CPU vectorises along the pixels."""
+    return channels < _FEW_CHANNELS and jax.default_backend() == "cpu"
+
+
+def _planar_result(channels: int, outputs: int) -> bool:
+    return _planar(channels) and outputs < _FEW_OUTPUTS
+
+
 def _multiply(
     bands: Float[Array, "P N H W C"],
     kernels: Float[Array, "P 9 Cin Cout"],
@@ -57,7 +66,7 @@ def _multiply(
     They are ordered as the values lie, since transposing a large kernel costs more than using it.
     """
     count, depth = len(bands), 9 * bands.shape[-1]
-    planar = bands.shape[-1] < _FEW_CHANNELS and jax.default_backend() == "cpu"
+    planar = _planar(bands.shape[-1])
     sizes = {"p": count, "k": depth, "m": -1, "o": -1}
     patch, matrix = "pkm" if planar else "pmk", "pok" if adjoint else "pko"
 
@@ -72,13 +81,12 @@ def _multiply(
 
     patches, back_to_bands = jax.vjp(patches_of, bands)
     matrices, back_to_kernels = jax.vjp(matrices_of, kernels)
-    if planar and matrices.shape[matrix.index("o")] < _FEW_CHANNELS:
-        y = jax.lax.optimization_barrier(jnp.einsum(f"{patch},{matrix}->pom", patches, matrices)).mT
-    else:
-        y = jnp.einsum(f"{patch},{matrix}->pmo", patches, matrices)
+    outputs = matrices.shape[matrix.index("o")]
+    result = "pom" if _planar_result(bands.shape[-1], outputs) else "pmo"
+    y = jnp.einsum(f"{patch},{matrix}->{result}", patches, matrices)
     if against is None:
         return y, None, None
-    against = against.reshape(y.shape)
+    against = against.reshape(count, -1, outputs)
     (d_bands,) = back_to_bands(jnp.einsum(f"pmo,{matrix}->{patch}", against, matrices))
     (d_kernels,) = back_to_kernels(jnp.einsum(f"pmo,{patch}->{matrix}", against, patches))
     return y, d_bands, d_kernels
@@ -116,7 +124,7 @@ def sweep(
     against: Float[Array, "B T H W outputs"] | None = None,
 ) -> Swept:
     """Convolves `x` from Cin to Cout or, if `adjoint`, back. XLA drops the results not used."""
-    batch, _, height, width, channels = x.shape
+    batch, frames, height, width, channels = x.shape
     outputs = kernel.shape[2 if adjoint else 3]
     clips, rows, together = _block_size(x.shape, len(plan.kernel), outputs)
     band_rows = min(rows + 2 * taps.reach, height)
@@ -149,7 +157,14 @@ def sweep(
         )
         d_kernel, parts = jax.lax.scan(multiply, sums.d_kernel, steps)
         products, d_bands = jax.tree.map(lambda array: array.reshape(len(bands), -1), parts)
-        y = _paste(sums.y, clip, top, clips, combine(plan.output, products, fused=True))
+        if _planar_result(channels, outputs):
+            planes = combine(plan.output, products).reshape(frames, outputs, -1)
+            # The barriers make the transposition a step of its own, on all threads.
+            pixels = jax.lax.optimization_barrier(planes).mT.reshape(-1, outputs)
+            block = jax.lax.optimization_barrier(pixels).reshape(frames, -1)
+        else:
+            block = combine(plan.output, products, fused=True)
+        y = _paste(sums.y, clip, top, clips, block)
         if d_bands is None:
             return sums._replace(y=y), None
         d_band = _cut(sums.d_x, clip, band_top, clips, band_rows) + combine(plan.input.T, d_bands)
