@@ -37,9 +37,11 @@ def _block_size(shape: tuple[int, ...], products: int, outputs: int) -> tuple[in
     """Its clips, its rows, and how many of the plan's products are made together: all, or one."""
     batch, _, height, width, channels = shape
     values = _CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
-    fewest = min(max(_FEWEST_PIXELS // width, _FEWEST_ROWS), batch * height)
-    together = products if products * 9 * channels * fewest * width <= values else 1
-    most = max(values // (width * (together * 9 * channels + products * outputs)), fewest)
+    pixels = min(max(_FEWEST_PIXELS, _FEWEST_ROWS * width), batch * height * width)
+    together = products if products * 9 * channels * pixels <= values else 1
+    fitting = values // (together * 9 * channels + products * outputs)
+    # Products made together share the cost of a call, so each may be smaller.
+    most = max(max(fitting, _FEWEST_PIXELS // min(together, 4)) // width, _FEWEST_ROWS)
     clips = max(n for n in range(1, batch + 1) if batch % n == 0 and n <= max(most // height, 1))
     return clips, math.ceil(height / math.ceil(height / most)), together
 
