@@ -12,7 +12,7 @@ from avsal_jax.sphere.grid import AnyArray
 # Small and symmetric interpolation points keep the float32 error near 1e-6.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 LONGEST_TILE = len(_POINTS) - 1
-_SHORT_SUM = 6
+_SHORT_SUM = 6  # Longer sums are quicker as a matrix product.
 
 
 class Products(NamedTuple):
