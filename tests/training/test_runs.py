@@ -179,7 +179,11 @@ def test_two_processes_train_and_score_as_one_does(tiny, tmp_path):
     processes = [
         launch(tiny, tmp_path / "two", *flags, f"--process_id={rank}", **short) for rank in (0, 1)
     ]
-    printed = [process.communicate(timeout=120)[0] for process in processes]
+    try:
+        printed = [process.communicate(timeout=120)[0] for process in processes]
+    finally:  # Processes that wait for each other would otherwise spin for ever.
+        for process in processes:
+            process.kill()
     assert [process.returncode for process in processes] == [0, 0]
     assert ["3 videos, 72 frames" in text for text in printed] == [True, False]
     assert len(list(tmp_path.glob("two/tensorboard/*"))) == 1
