@@ -1,6 +1,7 @@
 """The scene of `forms`, however it is stored, gives the same features or the stated refusal."""
 
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -92,7 +93,11 @@ def check_sound(frames, onset=forms.ONSET):
     ],
 )
 def test_containers_and_codecs(tmp_path, name, video, sound):
-    frames = read(write(tmp_path / name, tracks=sound, **video))
+    # Run as root, SVT-AV1 gives its caller's thread real-time priority. Processes that later
+    # tests start would inherit it and starve each other, so a passing thread does the writing.
+    with ThreadPoolExecutor() as thread:
+        path = thread.submit(write, tmp_path / name, tracks=sound, **video).result()
+    frames = read(path)
     check_pictures(frames)
     check_sound(frames)
 

@@ -181,7 +181,7 @@ def test_two_processes_train_and_score_as_one_does(tiny, tmp_path):
     ]
     try:
         printed = [process.communicate(timeout=120)[0] for process in processes]
-    finally:  # Processes that wait for each other would otherwise spin for ever.
+    finally:  # One that has lost the other would wait for ever.
         for process in processes:
             process.kill()
     assert [process.returncode for process in processes] == [0, 0]
