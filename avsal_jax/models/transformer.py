@@ -2,37 +2,11 @@
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from avsal_jax.models.attention import attention
+
 type Tokens = Float[Array, "B N C"]
-
-_CACHED_SCORES = 2**20  # How many attention scores a CPU works on at a time.
-
-
-def _attend(qkv: Float[Array, "3 N D"]) -> Float[Array, "N D"]:
-    queries, keys, values = qkv
-    scores = jnp.matmul(
-        queries * keys.shape[-1] ** -0.5, keys.T, preferred_element_type=jnp.float32
-    )
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    # Normalising after the product divides N × D values, not N × N.
-    return (weights.astype(values.dtype) @ values / weights.sum(-1, keepdims=True)).astype(
-        qkv.dtype
-    )
-
-
-def attention(qkv: Float[Array, "B N 3 heads D"]) -> Float[Array, "B N heads D"]:
-    """Global self-attention."""
-    if jax.default_backend() != "cpu":
-        return jax.nn.dot_product_attention(*jnp.unstack(qkv, axis=2))
-    batch, tokens, _, heads, depth = qkv.shape
-    each = qkv.transpose(0, 3, 2, 1, 4).reshape(-1, 3, tokens, depth)
-    if len(each) * tokens**2 <= _CACHED_SCORES:
-        attended = jax.vmap(_attend)(each)
-    else:  # Recomputing a head's scores for the gradient is faster than storing them all.
-        attended = jax.lax.map(jax.checkpoint(_attend), each)
-    return attended.reshape(batch, heads, tokens, depth).swapaxes(1, 2)
 
 
 class EncoderLayer(nn.Module):

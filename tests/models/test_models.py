@@ -8,7 +8,8 @@ from avsal_jax.config import config_module, load_config
 from avsal_jax.datasets.batches import augment, turn_inputs
 from avsal_jax.errors import UserError
 from avsal_jax.inputs import Example
-from avsal_jax.models import cost, transformer
+from avsal_jax.models import cost
+from avsal_jax.models.attention import attention
 from avsal_jax.models.base import build_model, initial_variables
 from avsal_jax.models.layers import planar_conv, planar_pool
 from avsal_jax.models.prior import PositionPrior
@@ -117,11 +118,21 @@ def test_planar_layers_equal_xlas_own(frames, size, strides):
     )
 
 
-@pytest.mark.parametrize("tokens", [8, 600])
-def test_attention_equals_jaxs_own(tokens):
-    qkv = jnp.asarray(RNG.normal(size=(2, tokens, 3, 2, 8)))
-    expected = jax.nn.dot_product_attention(*jnp.unstack(qkv, axis=2))
-    np.testing.assert_allclose(transformer.attention(qkv), expected, atol=1e-4)
+@pytest.mark.parametrize(
+    ("tokens", "scale", "dtype", "tolerance"),
+    [(8, 10, "float32", 1e-4), (900, 1, "float32", 1e-4), (900, 1, "bfloat16", 0.03)],
+)
+def test_attention_and_its_gradient_equal_jaxs_own(tokens, scale, dtype, tolerance):
+    qkv = jnp.asarray(scale * RNG.normal(size=(2, tokens, 3, 3, 8)), dtype)
+    d_result = jnp.asarray(RNG.normal(size=(2, tokens, 3, 8)), dtype)
+
+    def both_ways(attend, dtype):
+        result, pull_back = jax.vjp(attend, qkv.astype(dtype))
+        return np.float32(result), np.float32(*pull_back(d_result.astype(dtype)))
+
+    reference = both_ways(lambda x: jax.nn.dot_product_attention(*jnp.unstack(x, axis=2)), float)
+    for ours, expected in zip(both_ways(attention, dtype), reference, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=tolerance * np.abs(expected).max())
 
 
 def test_a_transformer_token_paints_its_own_box():
