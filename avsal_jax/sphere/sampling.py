@@ -45,7 +45,9 @@ def sample_planes(pictures: Float[Array, "P N H W C"], taps: Taps) -> Float[Arra
     twice = jax.lax.optimization_barrier(jnp.broadcast_to(lines, (len(lines), 2, width))).ravel()
     rows, shifts, weights = (table.mT[:, None, :, None, None] for table in taps)
     planes = jnp.arange(groups * channels * count).reshape(groups, 1, channels, count, 1)
-    tables = jnp.broadcast_arrays((planes * height + rows) * 2 * width + shifts, weights)
+    starts = (planes * height + rows) * 2 * width + shifts
+    # Filled while flat, the tables would cost several divisions for each entry.
+    tables = jax.lax.optimization_barrier(jnp.broadcast_arrays(starts, weights))
 
     def read(where: Array) -> Array:
         axes = jax.lax.GatherDimensionNumbers((1,), (), (0,))
