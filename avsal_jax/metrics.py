@@ -13,6 +13,7 @@ against 8-bit truth, to compare with published tables.
 """
 
 import functools
+from types import ModuleType
 
 import numpy as np
 from jaxtyping import Float
@@ -30,10 +31,13 @@ def _areas(shape: tuple[int, int], dtype: np.dtype) -> Float[np.ndarray, " pixel
     return np.repeat(Grid(*shape).weights, shape[1]).astype(dtype)
 
 
+def _shared_namespace(first: AnyArray, second: AnyArray) -> ModuleType:
+    return namespace(second if isinstance(first, np.ndarray) else first)
+
+
 def _dot(first: AnyArray, second: AnyArray) -> AnyArray:
     """Over the pixels. einsum stays on one thread, where BLAS would wake several for so little."""
-    xp = namespace(second if isinstance(first, np.ndarray) else first)
-    return xp.einsum("...p,...p->...", first, second)
+    return _shared_namespace(first, second).einsum("...p,...p->...", first, second)
 
 
 class Prepared:
@@ -74,18 +78,21 @@ class Prepared:
     def z_scores(self) -> AnyArray:
         values, weights = self.weighted
         # The first shift is exact, so that a constant map becomes zeros and not rounding noise.
-        shifted = values - values[..., :1]
-        centred = shifted - _dot(shifted, weights)[..., None]
-        variance = _dot(centred * centred, weights)[..., None]
-        return centred * ((variance > _FLAT**2) / self._xp.maximum(variance, _FLAT**2) ** 0.5)
+        scores = values - values[..., :1]
+        scores -= _dot(scores, weights)[..., None]
+        variance = _dot(scores * scores, weights)[..., None]
+        scores *= (variance > _FLAT**2) / self._xp.maximum(variance, _FLAT**2) ** 0.5
+        return scores
 
     @functools.cached_property
     def shares(self) -> AnyArray:
         """Each pixel's share of the attention, which is the same in both conventions."""
         if self._xp is np and (self._lowest < -1e-3).any():
             raise ValueError("SIM, BC, KLD and information gain need maps without negative values.")
-        masses = self._xp.maximum(self.values, 1e-20) * self._per_pixel(self._areas)
-        return masses / masses.sum(axis=-1, keepdims=True)
+        masses = self.values.clip(1e-20, np.inf)  # NumPy vectorises this, but not a lone bound.
+        masses *= self._per_pixel(self._areas)
+        masses /= masses.sum(axis=-1, keepdims=True)
+        return masses
 
     @functools.cached_property
     def root_shares(self) -> AnyArray:
@@ -148,8 +155,8 @@ def cc(prediction: AnyArray, truth: AnyArray, convention: str = "sphere") -> Any
 
 def sim(prediction: AnyArray, truth: AnyArray) -> AnyArray:
     """The share of attention that both maps put in the same place."""
-    predicted, true = _pair(prediction, truth)
-    return (predicted.shares + true.shares - abs(predicted.shares - true.shares)).sum(axis=-1) / 2
+    shares = [maps.shares for maps in _pair(prediction, truth)]
+    return _shared_namespace(*shares).minimum(*shares).sum(axis=-1)
 
 
 def bc(prediction: AnyArray, truth: AnyArray) -> AnyArray:

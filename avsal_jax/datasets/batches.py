@@ -21,8 +21,8 @@ def turn_points(points: np.ndarray, share: float, mirror: bool = False) -> np.nd
 def turn_inputs(inputs: Inputs, columns: int, mirror: bool = False) -> Inputs:
     """Mirrors picture and sound if asked, then moves both to the right by whole pixels."""
     frames = inputs.frames
-    if mirror:  # Whole pixels as single items flip several times faster than bytes do.
-        frames = frames.view("V3")[..., ::-1, :].copy().view(np.uint8)
+    if mirror:  # A colour at a time, NumPy's inner loop runs along a row and not over three bytes.
+        frames = np.stack([frames[..., ::-1, colour] for colour in range(3)], axis=-1)
     turn = turn_matrix(-360 * columns / frames.shape[-2], mirror).astype(np.float32)
     return inputs._replace(
         frames=np.roll(frames, columns, axis=-2), moments=turn @ inputs.moments @ turn.T
