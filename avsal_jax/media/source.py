@@ -1,6 +1,7 @@
 """How a file is understood, decided before any of it is used."""
 
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from avsal_jax.errors import UserError
@@ -33,8 +34,9 @@ def probe(path: Path, options: ReadOptions | None = None) -> Source:
     """Reads a file's tags and samples its content, or says why it cannot be used."""
     options = options or ReadOptions()
     pictures = find_pictures(path, options.fps)
-    geometry = find_geometry(pictures, options)
-    sound = find_soundtrack(pictures, options)
+    with ThreadPoolExecutor() as beside:
+        listening = beside.submit(find_soundtrack, pictures, options)
+        geometry, sound = find_geometry(pictures, options), listening.result()
     if sound and sound.directional and any(geometry.pose) and options.audio_yaw is None:
         raise UserError(
             f"{path} asks players to turn its picture (yaw, pitch, roll = {geometry.pose}), so its "
