@@ -3,7 +3,7 @@
     python -m avsal_jax.main --config=readout:finetune --workdir=runs/readout \\
         --config.data.name=folder --config.data.manual_dir=RAW
 
-The encoder takes about 0.3 s a window on 2 CPU cores, so a real dataset wants a GPU. The shipped
+The encoder takes about 0.4 s a window on 2 CPU cores, so a real dataset wants a GPU. The shipped
 head itself is fitted by tools/fit_shipped.py; docs/model_card.md has its scores.
 """
 
