@@ -118,6 +118,13 @@ def test_planar_layers_equal_xlas_own(frames, size, strides):
     )
 
 
+@pytest.mark.parametrize("tokens", [8, 600])
+def test_attention_equals_jaxs_own(tokens):
+    qkv = jnp.asarray(RNG.normal(size=(2, tokens, 3, 2, 8)))
+    expected = jax.nn.dot_product_attention(*jnp.unstack(qkv, axis=2))
+    np.testing.assert_allclose(attention(qkv), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("tokens", "scale", "dtype", "tolerance"),
     [(8, 10, "float32", 1e-4), (900, 1, "float32", 1e-4), (900, 1, "bfloat16", 0.03)],
