@@ -20,6 +20,7 @@ from avsal_jax.models import cues, dinov2
 from avsal_jax.sphere.grid import Grid, directions_of, points_at
 from avsal_jax.training.workdir import starting_variables
 from tests.media import forms
+from tests.test_package import STORED
 from tools.shipped.stills import Stills
 
 
@@ -51,6 +52,21 @@ def test_the_encoder_gives_the_originals_outputs(shipped):
         [[0.9123, 1.7273, 1.0874], [1.1055, 1.0374, 0.2615]],
     ]
     np.testing.assert_allclose(tokens[::3, ::5, ::128], original, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected", "how"),
+    [
+        ("readout-1", "readout-1", {}),
+        ("readout-1", "readout-1-without-front", {"front_prior": False}),
+        ("readout-tuned-1", "readout-tuned-1", {}),
+    ],
+)
+def test_stored_checkpoints_of_this_architecture_give_their_maps(shipped, name, expected, how):
+    stored = np.load(STORED / "expected-readout-1.npz")
+    saliency, times = avsal_jax.load(STORED / name).predict(STORED / "clip-1.mp4", **how)
+    np.testing.assert_allclose(times, stored["times"])
+    np.testing.assert_allclose(saliency, stored[expected], rtol=0.01)
 
 
 def test_offline_without_cached_weights_is_a_clear_error(tmp_path):
