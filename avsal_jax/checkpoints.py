@@ -18,13 +18,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import msgspec
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from avsal_jax import hosts, outputs
+from avsal_jax.config import stored_config
 from avsal_jax.errors import UserError
+from avsal_jax.models import dinov2
+from avsal_jax.validation import Share
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "shipped"
 _RECORD = "checkpoint.json"
 log = logging.getLogger(__name__)
@@ -37,12 +41,15 @@ class DamagedCheckpoint(UserError):
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
-    """Where a run stands.
+    """Where a run stands. Format 1 lacks `gaze`, `trained_on` and `validated_on`.
 
     Attributes:
-        dataset: The identity of the data that it trains on.
+        dataset: The identity of the files and settings that it trains on.
         schedule_steps: The length of its learning-rate schedule, fixed when it began.
         best_step: The checkpoint with the best validation CC so far, if any was validated.
+        gaze: A digest of the gaze that was read from those files.
+        trained_on: The content of each video that it, or a run that it started from, learned from.
+        validated_on: Likewise for the videos by which a best checkpoint was chosen.
     """
 
     step: int = 0
@@ -50,14 +57,42 @@ class Progress:
     schedule_steps: int = 0
     best_step: int | None = None
     best_score: float | None = None
+    gaze: str = ""
+    trained_on: tuple[str, ...] = ()
+    validated_on: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
+    """A model's settings and weights.
+
+    Attributes:
+        front_prior: The share of viewers whom its predictions take to favour the front.
+        path: The folder that it was read from.
+    """
+
     config: dict[str, Any]
     variables: dict[str, Any]
     progress: Progress = Progress()
     optimizer: dict[str, Any] | None = None
+    front_prior: float = 1.0
+    path: Path | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        """Stands for its weights."""
+        return f"{_checksum(self.variables):08x}"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Record:
+    """checkpoint.json. The defaults are what format 1 means by leaving a key out."""
+
+    format_version: int
+    config: dict[str, Any]
+    progress: Progress
+    checksums: dict[str, int]
+    front_prior: Share = 1.0
 
 
 def _checksum(tree: Any) -> int:
@@ -67,64 +102,72 @@ def _checksum(tree: Any) -> int:
     return total
 
 
-def _finish(folder: Path, record: dict[str, Any]) -> None:
-    (folder / _RECORD).write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+def _finish(folder: Path, record: _Record) -> None:
+    text = json.dumps(dataclasses.asdict(record), indent=1) + "\n"
+    (folder / _RECORD).write_text(text, encoding="utf-8")
     # orbax only looks for this file, but writes into it a path that a shared copy should not show.
     for marker in folder.glob("*/commit_success.txt"):
         marker.write_text("")
 
 
-def save(path: Path, checkpoint: Checkpoint) -> None:
+def target_at(path: Path, overwrite: bool = False, *inputs: Path | None) -> outputs.Target:
+    """A place for a checkpoint. At most it replaces an exported one, and never one of `inputs`."""
+    return outputs.Target(path, overwrite, outputs.Protected(*inputs), f"{_RECORD}|variables")
+
+
+def save(destination: outputs.Destination, checkpoint: Checkpoint) -> None:
     """Writes a checkpoint that appears whole or not at all. Every process of a job calls it."""
+    target = destination if isinstance(destination, outputs.Target) else target_at(destination)
     trees = {"variables": checkpoint.variables, "optimizer": checkpoint.optimizer}
     trees = {name: jax.tree.map(np.asarray, tree) for name, tree in trees.items() if tree}
-    record = {
-        "format_version": FORMAT_VERSION,
-        "config": checkpoint.config,
-        "progress": dataclasses.asdict(checkpoint.progress),
-        "checksums": {name: _checksum(tree) for name, tree in trees.items()},
-    }
+    checksums = {name: _checksum(tree) for name, tree in trees.items()}
+    record = _Record(
+        FORMAT_VERSION, checkpoint.config, checkpoint.progress, checksums, checkpoint.front_prior
+    )
+    hosts.on_first(lambda: str(target.check()))
     try:
         with contextlib.ExitStack() as stack:
-            whole = outputs.whole(path.absolute())
-            scratch = Path(hosts.on_first(lambda: str(stack.enter_context(whole))))
+            scratch = Path(hosts.on_first(lambda: str(stack.enter_context(outputs.whole(target)))))
             scratch.mkdir(exist_ok=True)
             for name, tree in trees.items():
                 ocp.save(scratch / name, tree)
             hosts.on_first(lambda: _finish(scratch, record))
     except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError.
         raise UserError(
-            f"The checkpoint {path} could not be written ({str(error)[:200]}). Earlier ones are "
-            "intact: free some disk space and run the same command again."
+            f"The checkpoint {target.path} could not be written ({str(error)[:200]}). Earlier ones "
+            "are intact: free some disk space and run the same command again."
         ) from None
 
 
-def _read_record(path: Path) -> dict[str, Any]:
+def _read_record(path: Path) -> _Record:
     try:
-        record = json.loads((path / _RECORD).read_text(encoding="utf-8"))
-        version = int(record["format_version"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-        raise DamagedCheckpoint(path, error) from None
-    if version > FORMAT_VERSION:
-        raise UserError(f"{path} has format {version}, from a newer avsal_jax. Upgrade avsal_jax.")
-    return record
+        fields = json.loads((path / _RECORD).read_text(encoding="utf-8"))
+        if (version := fields["format_version"]) <= FORMAT_VERSION:
+            record = msgspec.convert(fields, _Record)
+            config = stored_config(record.config).to_dict()
+            return dataclasses.replace(record, config=json.loads(json.dumps(config)))
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedCheckpoint(path, f"{_RECORD}: {error}") from None
+    raise UserError(f"{path} has format {version}, from a newer avsal_jax. Upgrade avsal_jax.")
 
 
 def read(path: Path, with_optimizer: bool = False) -> Checkpoint:
     """One checkpoint, verified. It holds only arrays and JSON, so no code of its author runs."""
     record, trees = _read_record(path), {}
-    if with_optimizer and "optimizer" not in record["checksums"]:
+    if with_optimizer and "optimizer" not in record.checksums:
         raise UserError(f"{path} was exported and cannot be resumed. Use it as train.init_from.")
     for name in ("variables", "optimizer") if with_optimizer else ("variables",):
         try:
-            stored = ocp.load((path / name).absolute())
+            stored = ocp.load((path / name).resolve())
         except Exception as error:  # orbax and tensorstore raise many kinds for a bad file.
             raise DamagedCheckpoint(path, error) from None
         # orbax gives scalars back as Python numbers.
         trees[name] = jax.tree.map(lambda x: np.asarray(x, jax.numpy.result_type(x)), stored)
-        if _checksum(trees[name]) != record["checksums"][name]:
+        if _checksum(trees[name]) != record.checksums.get(name):
             raise DamagedCheckpoint(path, f"the checksum of its {name} differs")
-    return Checkpoint(record["config"], progress=Progress(**record["progress"]), **trees)
+    return Checkpoint(
+        record.config, progress=record.progress, front_prior=record.front_prior, path=path, **trees
+    )
 
 
 def step_path(workdir: Path, step: int) -> Path:
@@ -140,7 +183,7 @@ def saved_steps(workdir: Path) -> list[int]:
 def _best_first(workdir: Path) -> Iterator[int]:
     for step in saved_steps(workdir):
         try:
-            best = _read_record(step_path(workdir, step))["progress"]["best_step"]
+            best = _read_record(step_path(workdir, step)).progress.best_step
         except DamagedCheckpoint:
             best = None
         yield from [step] if best is None else [best, step]
@@ -165,6 +208,14 @@ def restore(source: str | os.PathLike | None = None) -> Checkpoint:
     raise UserError(f"{path} holds no checkpoint. Name the --workdir of a training run.")
 
 
+def newest_config(workdir: Path) -> dict[str, Any] | None:
+    """The config with which a work folder's run was last continued, if it holds one."""
+    for step in saved_steps(workdir):
+        with contextlib.suppress(DamagedCheckpoint):
+            return _read_record(step_path(workdir, step)).config
+    return None
+
+
 def latest(workdir: Path) -> Checkpoint | None:
     """The newest intact checkpoint with its optimiser state, or None if nothing was saved."""
     steps = saved_steps(workdir)
@@ -185,12 +236,17 @@ def tidy(workdir: Path, step: int) -> None:
         shutil.rmtree(leftover)
 
 
-def export(source: str | Path, target: Path, overwrite: bool = False) -> None:
+def export(
+    source: str | Path, path: Path, overwrite: bool = False, front_prior: float | None = None
+) -> None:
     """Writes only what inference and fine-tuning need, without this machine's paths."""
-    outputs.check_target(target, [Path(source)], overwrite, contents=f"{_RECORD}|variables")
     checkpoint = restore(source)
     config = checkpoint.config
     config["data"] |= {"manual_dir": "", "data_dir": ""}
     config["train"] |= {"init_from": ""}
     config["evaluation"] |= {"manual_dir": "", "checkpoint": ""}
-    save(target, checkpoint)
+    if "encoder" in config["model"]:
+        config["model"]["encoder"] = dinov2.portable_name(config["model"]["encoder"])
+    if front_prior is not None:
+        checkpoint = dataclasses.replace(checkpoint, front_prior=front_prior)
+    save(target_at(path, overwrite, Path(source).expanduser(), checkpoint.path), checkpoint)

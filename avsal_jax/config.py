@@ -1,92 +1,91 @@
 """Config defaults, and how config files and overrides become one checked config."""
 
 import ast
+import dataclasses
 import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Annotated, Any, Literal
 
+import msgspec
 from ml_collections import ConfigDict
 
 from avsal_jax.errors import UserError, unknown
+from avsal_jax.validation import Count, NonNegative, Positive, PositiveCount, Share, validated
 
 type Changes = Mapping[str, Any]
+Convention = Literal["sphere", "published", "symmetric"]
 
-_CHOICES = {
-    "model.activation": ("sigmoid", "softmax"),
-    "data.yaw": ("none", "quarters", "any"),
-    "train.loss": ("bce", "mse", "kl_cc"),
-    "train.schedule": ("constant", "cosine"),
-    "train.precision": ("auto", "float32", "bfloat16"),
-    "evaluation.split": ("train", "validation", "test", "all"),
-    "evaluation.convention": ("sphere", "published"),
+
+# docs/training.md and docs/evaluation.md explain the keys of these four sections.
+@dataclasses.dataclass(frozen=True)
+class _Model:
+    """What every model has. Each adds keys of its own."""
+
+    height: Annotated[int, msgspec.Meta(gt=0, le=2048)] = 128
+    window: PositiveCount = 6
+    frame_stride: PositiveCount = 1
+    prior: bool = False
+    activation: Literal["sigmoid", "softmax"] = "sigmoid"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Data:
+    name: str = "synthetic"
+    manual_dir: str = ""
+    data_dir: str = ""
+    max_videos: Count = 0
+    window_stride: Count = 0
+    yaw: Literal["none", "quarters", "any"] = "any"
+    mirror: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class _Train:
+    steps: Count = 0
+    epochs: NonNegative = 0.0
+    batch_size: PositiveCount = 2
+    accumulate: PositiveCount = 1
+    loss: Literal["bce", "mse", "kl_cc"] = "bce"
+    learning_rate: Positive = 1e-4
+    schedule: Literal["constant", "cosine"] = "constant"
+    warmup_steps: Count = 0
+    weight_decay: NonNegative = 0.0
+    clip_norm: NonNegative = 0.0
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    remat: bool = False
+    init_from: str = ""
+    checkpoint_every: PositiveCount = 1000
+    log_every: PositiveCount = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class _Evaluation:
+    dataset: str = ""
+    manual_dir: str = ""
+    split: Literal["train", "validation", "test", "all"] = "test"
+    checkpoint: str = ""
+    convention: Convention = "sphere"
+    front_prior: Share | None = None
+    without: bool = True
+    yaw_shifts: bool = False
+    overlay: bool = False
+
+
+_SECTIONS: dict[str, Any] = {
+    "model": _Model,
+    "data": _Data,
+    "train": _Train,
+    "evaluation": _Evaluation,
 }
-_HIGHEST_FRAME = 2048
-_POSITIVE = (
-    "model.width",
-    "model.height",
-    "model.window",
-    "model.frame_stride",
-    "train.batch_size",
-    "train.accumulate",
-    "train.learning_rate",
-    "train.checkpoint_every",
-    "train.log_every",
-)
 
 
 def defaults(**model: Any) -> ConfigDict:
-    """Every key with its default, around a model's own settings. docs/training.md explains them."""
-    shared = {
-        "height": 128,
-        "window": 6,
-        "frame_stride": 1,
-        "prior": False,
-        "activation": "sigmoid",
-    }
-    return ConfigDict(
-        {
-            "seed": 0,
-            "model": shared | model,
-            "data": {
-                "name": "synthetic",
-                "manual_dir": "",
-                "data_dir": "",
-                "max_videos": 0,
-                "window_stride": 0,
-                "yaw": "any",
-                "mirror": True,
-            },
-            "train": {
-                "steps": 0,
-                "epochs": 0.0,
-                "batch_size": 2,
-                "accumulate": 1,
-                "loss": "bce",
-                "learning_rate": 1e-4,
-                "schedule": "constant",
-                "warmup_steps": 0,
-                "weight_decay": 0.0,
-                "clip_norm": 0.0,
-                "precision": "auto",
-                "remat": False,
-                "init_from": "",
-                "checkpoint_every": 1000,
-                "log_every": 20,
-            },
-            "evaluation": {
-                "dataset": "",
-                "manual_dir": "",
-                "split": "test",
-                "checkpoint": "",
-                "convention": "sphere",
-                "without": True,
-                "yaw_shifts": False,
-                "overlay": False,
-            },
-        }
-    ).lock()
+    """Every key with its default, around a model's own settings."""
+    sections = {name: dataclasses.asdict(kind()) for name, kind in _SECTIONS.items()}
+    sections["model"] |= model
+    return ConfigDict({"seed": 0, **sections}).lock()
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -102,6 +101,10 @@ def _converted(key: str, value: Any, old: Any) -> Any:
     """`value`, which may be text from a command line, as the type of `old`."""
     if isinstance(old, str):
         return str(value)
+    if old is None:  # A number that may be left unset.
+        if value in (None, "None"):
+            return None
+        old = 0.0
     try:
         new = ast.literal_eval(value.strip().capitalize()) if isinstance(value, str) else value
         if isinstance(old, tuple):
@@ -155,17 +158,12 @@ def config_module(name: str) -> ModuleType:
 
 
 def check(config: ConfigDict) -> ConfigDict:
-    values = dict(flatten(config))
-    for key, choices in _CHOICES.items():
-        if values[key] not in choices:
-            raise unknown(key, values[key], choices)
-    for key, value in values.items():
-        if key in _POSITIVE and value <= 0:
-            raise UserError(f"{key} is {value}, but must be above 0.")
-        if not key.startswith("model.") and isinstance(value, int | float) and value < 0:
-            raise UserError(f"{key} is {value}, but must be 0 or more.")
-    if config.model.height > _HIGHEST_FRAME:
-        raise UserError(f"model.height is {config.model.height}. The most is {_HIGHEST_FRAME}.")
+    for name, kind in _SECTIONS.items():
+        given = {field.name: config[name][field.name] for field in dataclasses.fields(kind)}
+        section = validated(kind, given, f"{name}.{{}}".format)
+        config[name].update(dataclasses.asdict(section))
+    if config.seed < 0:
+        raise UserError(f"seed is {config.seed}, but must be 0 or more.")
     if bool(config.train.steps) == bool(config.train.epochs):
         raise UserError("Set either train.steps or train.epochs above 0.")
     if config.model.activation == "softmax" and config.train.loss != "kl_cc":
@@ -180,9 +178,20 @@ def load_config(name: str, overrides: Changes | None = None) -> ConfigDict:
     return check(changed(get_config(variant) if variant else get_config(), overrides or {}))
 
 
+def chosen_keys(name: str | None, overrides: Changes) -> set[str]:
+    """The keys that a user has set: by overrides, or by the variants in a config's `name`."""
+    file, _, variant = (name or "").partition(":")
+    if not name or not variant:
+        return set(overrides)
+    plain = dict(flatten(load_config(file)))
+    return {key for key, value in flatten(load_config(name)) if value != plain.get(key)} | set(
+        overrides
+    )
+
+
 def stored_config(values: Mapping[str, Any], overrides: Changes | None = None) -> ConfigDict:
     """A checkpoint's config. Keys that later releases add take their defaults."""
-    model = dict(flatten(values["model"]))
+    model = {"name": values["model"]["name"]} | dict(flatten(values["model"]))
     return check(changed(defaults(**model), dict(flatten(values)), overrides or {}))
 
 

@@ -2,14 +2,19 @@
 
 import json
 import os
+import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax._src import distributed
 from jax.experimental import multihost_utils
 
+from avsal_jax import devices
 from avsal_jax.errors import UserError, explain
+
+_WAIT_MS = 300_000
 
 
 def connect(coordinator: str | None, processes: int | None, process: int | None) -> None:
@@ -17,6 +22,10 @@ def connect(coordinator: str | None, processes: int | None, process: int | None)
     given = [value is not None for value in (coordinator, processes, process)]
     if any(given) and not all(given):
         raise UserError("Give --coordinator, --num_processes and --process_id together.")
+    if not coordinator and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) == 1:
+        return
+    # This service would swallow SIGTERM. The training loop saves on it by itself.
+    jax.config.update("jax_enable_preemption_service", False)
     if coordinator:
         # A job on one machine should not listen to the network.
         local = coordinator.startswith(("127.", "localhost:"))
@@ -27,8 +36,28 @@ def connect(coordinator: str | None, processes: int | None, process: int | None)
             cluster_detection_method="deactivate",
             coordinator_bind_address=coordinator if local else None,
         )
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    else:
         jax.distributed.initialize()
+    if "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+        _claim_gpus()
+
+
+def _claim_gpus() -> None:
+    """Shares the GPUs out evenly among the processes that see them, before JAX starts on any.
+
+    Left to itself, JAX takes under Slurm the one GPU with the task's number, and otherwise all.
+    """
+    # JAX's collectives would start the GPUs, so the lists travel through its coordinator.
+    job: Any = distributed.global_state
+    own = [f"{socket.gethostname()} {gpu}" for gpu in devices.visible_gpus()]
+    job.client.key_value_set(f"avsal/gpus/{job.process_id}", json.dumps(own))
+    seen = [
+        json.loads(job.client.blocking_key_value_get(f"avsal/gpus/{number}", _WAIT_MS))
+        for number in range(job.num_processes)
+    ]
+    if own:
+        shares = devices.shared_out(seen)
+        jax.config.update("jax_cuda_visible_devices", ",".join(map(str, shares[job.process_id])))
 
 
 def is_first() -> bool:

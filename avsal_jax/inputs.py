@@ -63,7 +63,7 @@ class Example(NamedTuple):
     gaze: Float32[np.ndarray, "*B T viewers 2"]
 
 
-def window_inputs(frames: Sequence[Frame], front_prior: bool = True) -> Inputs:
+def window_inputs(frames: Sequence[Frame]) -> Inputs:
     """One window, without a batch axis."""
     return Inputs(
         frames=np.stack([frame.picture for frame in frames]),
@@ -71,7 +71,7 @@ def window_inputs(frames: Sequence[Frame], front_prior: bool = True) -> Inputs:
         mel=np.stack([frame.mel for frame in frames]),
         front=np.array(0, np.float32),
         mirrored=np.array(False),
-        front_prior=np.array(front_prior),
+        front_prior=np.array(True),
     )
 
 

@@ -43,9 +43,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
         hosts.connect(flags.coordinator, flags.num_processes, flags.process_id)
         compile_cache.enable()
-        config = config or configs.stored_config(
-            checkpoints.restore(flags.workdir).config, overrides
-        )
+        if not config:
+            stored = checkpoints.newest_config(flags.workdir)
+            config = configs.stored_config(
+                stored or checkpoints.restore(flags.workdir).config, overrides
+            )
         if flags.mode == "describe":
             model = base.build_model(config.model.to_dict())
             print(json.dumps(cost.describe(model) | {"config": config.to_dict()}, indent=1))
@@ -55,8 +57,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
         if not hosts.is_first():
             logging.getLogger("avsal_jax").setLevel(logging.ERROR)
-        run = loop.train_and_evaluate if flags.mode == "train" else splits.evaluate
-        if (summary := run(config, flags.workdir)) and hosts.is_first():
+        if flags.mode == "train":
+            summary = loop.train_and_evaluate(config, flags.workdir)
+        else:
+            chosen = configs.chosen_keys(flags.config, overrides)
+            summary = splits.evaluate(config, flags.workdir, chosen)
+        if summary and hosts.is_first():
             print(report.as_text(summary))
 
 

@@ -9,7 +9,8 @@ arrays, and are then differentiable.
 
 `convention="sphere"` weights each pixel by its solid angle. `convention="published"` multiplies
 both maps by cos(elevation) and applies the planar metrics, and takes KLD as (prediction ‖ truth)
-against 8-bit truth, to compare with published tables.
+against 8-bit truth, to compare with published tables. `convention="symmetric"` is the same, but
+its KLD is the mean of both directions, between two 8-bit maps.
 """
 
 import functools
@@ -21,7 +22,7 @@ from jaxtyping import Float
 from avsal_jax.errors import unknown
 from avsal_jax.sphere.grid import AnyArray, Grid, namespace
 
-CONVENTIONS = ("sphere", "published")
+CONVENTIONS = ("sphere", "published", "symmetric")
 _EPSILON = 2.2e-16
 _FLAT = 1e-6  # A deviation below this share of the largest value is rounding, not structure.
 
@@ -165,12 +166,20 @@ def bc(prediction: AnyArray, truth: AnyArray) -> AnyArray:
     return _dot(predicted.root_shares, true.root_shares)
 
 
+def _divergence(first: Prepared, second: Prepared) -> AnyArray:
+    return _dot(first.shares, first.log_shares - second.log_shares)
+
+
 def kld(prediction: AnyArray, truth: AnyArray, convention: str = "sphere") -> AnyArray:
     """The Kullback-Leibler divergence (truth ‖ prediction), in nats."""
     predicted, true = _pair(prediction, truth, convention)
-    if true.convention == "published":
-        predicted, true = true.in_8_bits, predicted
-    return _dot(true.shares, true.log_shares - predicted.log_shares)
+    match true.convention:
+        case "published":
+            return _divergence(predicted, true.in_8_bits)
+        case "symmetric":
+            first, second = predicted.in_8_bits, true.in_8_bits
+            return (_divergence(first, second) + _divergence(second, first)) / 2
+    return _divergence(true, predicted)
 
 
 def nss(prediction: AnyArray, points: AnyArray, convention: str = "sphere") -> np.ndarray:

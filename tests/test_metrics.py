@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from avsal_jax import metrics
 from avsal_jax.sphere.grid import Grid
+from tools.tables import TABLES
 
 GRID = Grid(16, 32)
 AREAS = np.broadcast_to(GRID.weights, GRID.shape)
@@ -116,3 +117,14 @@ def test_mistakes_are_named():
         metrics.kld(NORTH - 0.5, NORTH)
     with pytest.raises(ValueError, match=r"\(u, v\) in 0..1"):
         metrics.nss(NORTH, [(120, 45)])
+
+
+def test_the_symmetric_kld_is_the_mean_of_both_directions_between_8_bit_maps():
+    rng, grid = np.random.default_rng(0), Grid(16, 32)
+    greys = (255 * rng.random((2, *grid.shape)) ** 6).round()
+    greys[:, 0, 0] = 255
+    p, q = (masses / masses.sum() + 2.2e-16 for masses in greys * grid.weights)
+    expected = ((p * np.log(p / q)).sum() + (q * np.log(q / p)).sum()) / 2
+    assert metrics.kld(*greys, "symmetric") == pytest.approx(expected, rel=1e-3)
+    assert metrics.cc(*greys, "symmetric") == metrics.cc(*greys, "published")
+    assert TABLES["transformer"].convention == "symmetric"

@@ -1,7 +1,7 @@
 """Times avsal_jax beside its yardsticks, in one run, and prints a Markdown table.
 
     python -m tools.benchmark              # every row
-    python -m tools.benchmark accelerator  # needs only jax, flax, optax and torch
+    python -m tools.benchmark accelerator  # needs only jax, flax, optax, jaxtyping and torch
 
 Each measurement runs in a process of its own, so that JAX and PyTorch never share threads or
 memory. Run it on an idle machine. docs/performance.md explains the rows.

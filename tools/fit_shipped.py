@@ -18,6 +18,8 @@ from avsal_jax.models import readout
 from avsal_jax.models.base import build_model, initial_variables
 from tools.shipped import appearance, motion, position, stills
 
+_FRONT_SHARE = 0.3
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -49,7 +51,10 @@ def main() -> None:
     params["joint"]["look"]["kernel"] /= sharpness
     params["joint"]["last"]["kernel"] *= sharpness
 
-    checkpoints.save(flags.output, checkpoints.Checkpoint(settings.to_dict(), variables))
+    fitted = checkpoints.Checkpoint(settings.to_dict(), variables, front_prior=_FRONT_SHARE)
+    checkpoints.save(
+        checkpoints.target_at(flags.output, flags.output == checkpoints.SHIPPED), fitted
+    )
     scores = {
         "osie_held_out": on_photographs,
         "planar_video_held_out": on_videos,

@@ -53,7 +53,9 @@ TABLES = {
     "larger": Table(
         "Model", {"1024 features": "thesis:no_shifts,wide", "12 frames": "thesis:no_shifts,long"}
     ),
-    "transformer": Table("Model", {"Transformer": "vivit"}, metrics=("sim", "cc", "kld", "nss")),
+    "transformer": Table(
+        "Model", {"Transformer": "vivit"}, ("sim", "cc", "kld", "nss"), convention="symmetric"
+    ),
     "synthetic": Table(_PARTS, _ablation("demo:"), convention="sphere"),
 }
 
@@ -82,7 +84,9 @@ def _scores(table: Table, config: str, seed: int, root: Path, extra: list[str]) 
             workdir.glob("evaluations/*/metrics.json"), key=lambda path: path.stat().st_mtime
         )
         (scores,) = json.loads(newest.read_text()).values()
-        outputs.write_text(done, json.dumps({"flags": flags, "scores": scores}))
+        outputs.write_text(
+            outputs.Target(done, overwrite=True), json.dumps({"flags": flags, "scores": scores})
+        )
     return json.loads(done.read_text())["scores"]
 
 

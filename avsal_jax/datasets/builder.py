@@ -9,15 +9,16 @@ import os
 import re
 import shutil
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
 
-import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 from tqdm import tqdm
 
+from avsal_jax import locks
 from avsal_jax.datasets import store
 from avsal_jax.datasets.description import Description
 from avsal_jax.datasets.fingerprints import Sources
@@ -46,6 +47,12 @@ class FrameConfig(tfds.core.BuilderConfig):
     @staticmethod
     def name_for(height: int, max_videos: int) -> str:
         return f"{height}x{2 * height}" + (f"_first{max_videos}" if max_videos else "")
+
+
+def _remove_replaced(folder: Path) -> None:
+    for replaced in folder.glob("replaced.*"):
+        if not locks.in_use(replaced):
+            shutil.rmtree(replaced, ignore_errors=True)
 
 
 class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
@@ -107,35 +114,51 @@ class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
 
         def is_current() -> bool:
             manifest = store.read_manifest(built) or {}
-            return manifest.get("identity") == sources.identity and not rebuild
+            if manifest.get("identity") != sources.identity or rebuild:
+                return False
+            # A build that somebody shares read-only is used as it is.
+            return manifest.get("reader") == sources.reader or not os.access(built.parent, os.W_OK)
 
         rebuild = config.download_mode.overwrite_dataset
-        if is_current():
-            return
-        built.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(built.parent / "build.lock"):
-            if is_current():  # Another process has built it meanwhile.
-                return
-            self._on_beam = bool(config.beam_options or config.beam_runner)
-            self._plan(sources, built, None if rebuild else store.read_manifest(built))
-            self._decode_all()
-            self._clear(built)
+        if not is_current():
+            with locks.held(built.parent / "build.lock"):
+                if not is_current():  # Another process may have built it meanwhile.
+                    self._plan(sources, built, None if rebuild else store.read_manifest(built))
+                    self._build(built, config, kwargs)
+        _remove_replaced(built.parent)
+
+    def _build(self, built: Path, config: Any, kwargs: dict[str, Any]) -> None:
+        self._on_beam = bool(config.beam_options or config.beam_runner)
+        self._decode_all()
+        if built.exists():  # The rename keeps it all or nothing, and spares runs that read it.
+            built.rename(built.with_name(f"replaced.{uuid.uuid4().hex}"))
+        _remove_replaced(built.parent)
+        for leftover in built.parent.glob("incomplete.*"):
+            shutil.rmtree(leftover)
+        try:
             with contextlib.redirect_stdout(sys.stderr):
                 super().download_and_prepare(
                     download_config=config, **kwargs | {"file_format": None}
                 )
-            shutil.rmtree(built.parent / "staging")
+        except (OSError, RuntimeError) as error:  # array_record reports a full disk as the latter.
+            raise UserError(
+                f"The dataset could not be written to {built} ({str(error)[:200]}). Free some disk "
+                "space and run the same command again; the decoded videos are kept."
+            ) from None
+        shutil.rmtree(built.parent / "staging")
 
     def _plan(self, sources: Sources, built: Path, stale: dict[str, Any] | None) -> None:
         """Checks the raw folder, and sets the stages and the manifest."""
         folder, height = sources.description.folder, self.builder_config.height
-        if stale and stale["folder"] != os.fspath(folder):
+        if stale and stale["identity"] != sources.identity and stale["folder"] != os.fspath(folder):
             raise UserError(
                 f"{built} was built from {stale['folder']}, and {folder} holds other data. "
                 "Choose another data_dir, or delete that build."
             )
         if stale:
-            log.warning("Files or settings in %s have changed; building %s again.", folder, built)
+            log.warning(
+                "%s, or the code that reads it, has changed; building %s again.", folder, built
+            )
         self._stages, entries = [], []
         for number, job in enumerate(survey(sources.description, self.builder_config.max_videos)):
             entry = sources.media_of(job.name)
@@ -155,6 +178,7 @@ class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
             "name": self.name,
             "height": height,
             "identity": sources.identity,
+            "reader": sources.reader,
             "folder": os.fspath(folder),
             "settings": sources.settings,
             "videos": entries,
@@ -189,13 +213,6 @@ class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
                 raise UserError("\n".join(["Some videos failed; the others are kept:", *problems]))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-
-    def _clear(self, built: Path) -> None:
-        """Removes a stale build and what killed builds left. The rename keeps it all or nothing."""
-        if built.exists():
-            built.rename(built.with_name(f"incomplete.stale{os.getpid()}"))
-        for leftover in built.parent.glob("incomplete.*"):
-            shutil.rmtree(leftover)
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
         splits = dict.fromkeys(stage.job.split for stage in self._stages)

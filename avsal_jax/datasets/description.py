@@ -7,7 +7,7 @@ import os
 import pkgutil
 import unicodedata
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -31,13 +31,18 @@ class Recording:
 
 
 class Description(abc.ABC):
-    """A raw folder of one dataset, read with its settings."""
+    """A raw folder of one dataset, read with its settings.
+
+    Attributes:
+        unused_settings: The SECTION.KEYs of dataset.toml that would have no effect here.
+    """
 
     summary: ClassVar[str]
     layout: ClassVar[str]
     citation: ClassVar[str] = ""
     licence: ClassVar[str] = ""
     defaults: ClassVar[Settings] = Settings()
+    unused_settings: ClassVar[Collection[str]] = ("gaze.condition", "splits.fold")
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         self.folder, self.settings = folder, settings
@@ -77,14 +82,23 @@ class Description(abc.ABC):
         ]
 
     def by_stem(self, suffixes: Collection[str], *within: str) -> dict[str, Path]:
-        found: dict[str, Path] = {}
-        for path in self.files(suffixes, *within):
-            if found.setdefault(path.stem, path) != path:
-                raise UserError(f"{found[path.stem]} and {path} share one name. Remove one.")
-        return found
+        return by_name(self.files(suffixes, *within))
 
     def videos(self, *within: str) -> dict[str, Path]:
         return self.by_stem(VIDEO_SUFFIXES, *within)
+
+
+def _name_of(path: Path) -> str:
+    return path.name if path.is_dir() else path.stem
+
+
+def by_name(paths: Iterable[Path], name_of: Callable[[Path], str] = _name_of) -> dict[str, Path]:
+    """Files by their stems and folders by their names, of which no two may be the same."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        if (other := found.setdefault(name_of(path), path)) != path:
+            raise UserError(f"{other} and {path} share one name. Rename or remove one.")
+    return found
 
 
 def folded(name: str) -> str:
@@ -93,9 +107,24 @@ def folded(name: str) -> str:
 
 
 def walk(folder: Path) -> Iterator[Path]:
-    """Every file below a folder, in a fixed order, without what operating systems leave there."""
+    """Every file below a folder, in a fixed order, without what operating systems leave there.
+
+    Each link to a folder is followed once, and none that leads back up.
+    """
+    followed: set[Path] = set()
+
+    def leads_on(child: Path) -> bool:
+        if not child.is_symlink():
+            return True
+        link, target = child.parent.resolve() / child.name, child.resolve()
+        is_new = link not in followed
+        followed.add(link)
+        above = (parent for parent in child.parents if parent.is_relative_to(folder))
+        return is_new and not any(parent.resolve().is_relative_to(target) for parent in above)
+
     for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        names = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        folders[:] = [name for name in names if leads_on(Path(parent, name))]
         yield from (
             Path(parent, name) for name in sorted(files) if not name.startswith((".", "~$"))
         )

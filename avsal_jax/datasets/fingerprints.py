@@ -3,12 +3,14 @@
 import contextlib
 import dataclasses
 import hashlib
+import inspect
 import json
 from pathlib import Path
 from typing import Any, Self
 
-from avsal_jax import outputs
+from avsal_jax import gaze, outputs
 from avsal_jax.datasets.description import Description, Recording, walk
+from avsal_jax.media.frames import READING_VERSION
 
 
 def digest(*parts: object) -> str:
@@ -31,11 +33,13 @@ class Sources:
 
     Attributes:
         contents: A digest of each file or folder of frames that is read, by its relative name.
+        stamps: Of each file among these.
     """
 
     description: Description
     recordings: dict[str, Recording]
     contents: dict[str, str]
+    stamps: dict[str, list]
 
     @classmethod
     def of(cls, description: Description, memo: Path) -> Self:
@@ -43,7 +47,9 @@ class Sources:
         folder, recordings = description.folder, description.recordings()
         paths = {path for r in recordings for path in (r.video, r.audio, *r.gaze) if path}
         paths |= {path for path in folder.iterdir() if path.name.lower() == "splits.csv"}
-        known = json.loads(memo.read_text(encoding="utf-8")) if memo.exists() else {}
+        known = {}
+        with contextlib.suppress(OSError, ValueError):
+            known = json.loads(memo.read_text(encoding="utf-8"))
         stamps: dict[str, list] = {}
         contents = {}
         for path in paths:
@@ -55,8 +61,10 @@ class Sources:
             contents[path.relative_to(folder).as_posix()] = digest({n: stamps[n][3] for n in files})
         if stamps != known:
             with contextlib.suppress(OSError):  # A shared data_dir may be read-only.
-                outputs.write_text(memo, json.dumps(stamps))
-        return cls(description, {recording.name: recording for recording in recordings}, contents)
+                outputs.write_text(outputs.Target(memo, overwrite=True), json.dumps(stamps))
+        return cls(
+            description, {recording.name: recording for recording in recordings}, contents, stamps
+        )
 
     @property
     def settings(self) -> dict[str, dict[str, Any]]:
@@ -70,12 +78,32 @@ class Sources:
     def identity(self) -> str:
         return digest(self.settings, self.contents)
 
+    @property
+    def reader(self) -> str:
+        """Stands for the code that reads the files, so that an edit to it is never missed."""
+        kinds = [kind for kind in type(self.description).__mro__ if issubclass(kind, Description)]
+        files = {Path(inspect.getfile(kind)) for kind in kinds}
+        folders = {file.parent for file in files if any(file.parent.glob("*_dataset_builder.py"))}
+        for folder in (*folders, Path(inspect.getfile(gaze)).parent):
+            files.update(folder.glob("*.py"))
+        return digest(READING_VERSION, sorted(file.read_text(encoding="utf-8") for file in files))
+
+    def _content_of(self, video: Path) -> str:
+        """The same for a video under any name."""
+        files = walk(video) if video.is_dir() else [video]
+        names = (file.relative_to(self.description.folder).as_posix() for file in files)
+        return digest(sorted(self.stamps[name][3] for name in names))
+
     def media_of(self, name: str) -> dict[str, Any]:
-        """A video's files, and a key that stands for all that its frames depend on."""
+        """A video's files, its content, and a key that stands for all that its frames depend on."""
         recording, settings = self.recordings[name], self.settings
         files = {
             kind: path.relative_to(self.description.folder).as_posix() if path else None
             for kind, path in (("video", recording.video), ("audio", recording.audio))
         }
         contents = [self.contents[file] for file in files.values() if file]
-        return files | {"frames_key": digest(contents, settings["media"], settings["trim"])}
+        assert recording.video
+        return files | {
+            "content": self._content_of(recording.video),
+            "frames_key": digest(contents, settings["media"], settings["trim"], READING_VERSION),
+        }

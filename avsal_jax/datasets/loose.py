@@ -31,9 +31,10 @@ class Loose:
         table = Path(os.path.normpath(table.absolute()))
         homes = [p.parent for p in table.parents if p.name.lower() == "gaze"]
         folder = table.parent if (table.parent / "dataset.toml").exists() or not homes else homes[0]
-        settings, audio = read_settings(folder, Settings()), None
+        own = description_of("folder")
+        settings, audio = read_settings(folder, own.defaults, own.unused_settings), None
         if homes and any(folder.glob("videos", case_sensitive=False)):
-            for recording in describe(description_of("folder"), folder).recordings():
+            for recording in describe(own, folder).recordings():
                 if table in recording.gaze and (not video or _same(video, recording.video)):
                     video, audio = recording.video, recording.audio
         return cls._checked(video, audio, read_gaze(table, settings.gaze), settings, options)

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
+from avsal_jax import locks
 from avsal_jax.datasets import fingerprints
 from avsal_jax.datasets.builder import FrameConfig, SaliencyBuilder
 from avsal_jax.datasets.description import description_of
@@ -55,4 +56,7 @@ def prepare_dataset(data: Mapping[str, Any], height: int) -> BuiltDataset:
             f"The dataset {name} is not built at {built}. Set --config.data.manual_dir to the "
             f"folder that holds {builder.description.layout}"
         )
-    return BuiltDataset(built)
+    dataset = BuiltDataset(built)
+    for video, *_ in dataset.splits.values():  # A split's videos share their open shards.
+        locks.mark_in_use(built, video.records)
+    return dataset

@@ -2,7 +2,7 @@
 
 import dataclasses
 import tomllib
-import typing
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Float, Float32
 
 from avsal_jax.errors import UserError, unknown
-from avsal_jax.gaze.reading import GazeFormat
+from avsal_jax.gaze.formats import GazeFormat
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.gaze.tables import label, read_text
 from avsal_jax.media.options import ReadOptions
+from avsal_jax.validation import Count, NonNegative, validated
 
 SPLITS = ("train", "validation", "test")
 
@@ -22,12 +23,8 @@ SPLITS = ("train", "validation", "test")
 class Trim:
     """Gaze counts from `skip_seconds` on, for at most `max_frames` (0: to the end)."""
 
-    skip_seconds: float = 0.0
-    max_frames: int = 0
-
-    def __post_init__(self) -> None:
-        if self.skip_seconds < 0 or self.max_frames < 0:
-            raise UserError("skip_seconds and max_frames cannot be negative.")
+    skip_seconds: Count | NonNegative = 0.0
+    max_frames: Count = 0
 
     def points(
         self, gaze: Gaze, times: Float[np.ndarray, " N"]
@@ -48,10 +45,16 @@ class Trim:
 class Splits:
     """Video names by split, which replace the dataset's own splits; or one of its folds."""
 
-    train: list | None = None
-    validation: list | None = None
-    test: list | None = None
-    fold: int = 0
+    train: list[str | int] | None = None
+    validation: list[str | int] | None = None
+    test: list[str | int] | None = None
+    fold: Count = 0
+
+
+def gaze_keys_but(*used: str) -> tuple[str, ...]:
+    """The settings that a reader ignores if it uses only these keys of [gaze]."""
+    names = (field.name for field in dataclasses.fields(GazeFormat))
+    return tuple(f"gaze.{name}" for name in names if name not in used)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,26 +65,25 @@ class Settings:
     splits: Splits = Splits()
 
 
-def _updated(section: Any, name: str, given: Any) -> Any:
+def _updated(section: Any, name: str, given: Any, unused: Collection[str]) -> Any:
     if not isinstance(given, dict):
         raise UserError(f"{name} must be a section, [{name}].")
-    types = typing.get_type_hints(type(section))
-    types.pop("audio", None)  # One sound file cannot serve every video.
     changes = {label(key): value for key, value in given.items()}
-    for key, value in changes.items():
-        if key not in types:
-            raise unknown(f"key under [{name}]", key, types)
-        if not (
-            isinstance(value, types[key]) or (type(value) is int and isinstance(0.0, types[key]))
-        ):
-            kind = (typing.get_args(types[key]) or [types[key]])[0].__name__
-            raise UserError(f"{key} under [{name}] must be of type {kind}, but is {value!r}.")
-    if changes.keys() & {"time", "frame"}:  # Naming one clock drops the dataset's other one.
-        changes = {"time": None, "frame": None} | changes
-    return dataclasses.replace(section, **changes)
+    if "audio" in changes:
+        raise UserError("One audio file cannot serve every video. Put NAME.wav beside each.")
+    for key in changes:
+        if f"{name}.{key}" in unused:
+            raise UserError(f"{key} under [{name}] has no effect on this dataset. Remove it.")
+    # Naming one clock drops the dataset's other one.
+    if "time" in changes:
+        changes = {"frame": None, "first_frame": 0, "frame_rate": None} | changes
+    elif "frame" in changes:
+        changes = {"time": None} | changes
+    return validated(type(section), vars(section) | changes)
 
 
-def read_settings(folder: Path, defaults: Settings) -> Settings:
+def read_settings(folder: Path, defaults: Settings, unused: Collection[str] = ()) -> Settings:
+    """The folder's dataset.toml over `defaults`. It may not set the `unused` SECTION.KEYs."""
     path = folder / "dataset.toml"
     if not path.exists():
         return defaults
@@ -95,7 +97,7 @@ def read_settings(folder: Path, defaults: Settings) -> Settings:
                 if homes:
                     raise UserError(f"{name} belongs under [{homes[0]}].")
                 raise unknown("section", name, sections)
-            sections[label(name)] = _updated(sections[label(name)], label(name), given)
+            sections[label(name)] = _updated(sections[label(name)], label(name), given, unused)
     except (tomllib.TOMLDecodeError, UserError) as error:
         raise UserError(f"{path}: {error}") from None
     return Settings(**sections)

@@ -51,7 +51,10 @@ class Stage:
 
     def write(self, frames: Iterator[Frame]) -> None:
         row_type = _row_type(self.height)
-        with outputs.whole(self.path) as scratch, scratch.open("wb") as file:
+        with (
+            outputs.whole(outputs.Target(self.path, overwrite=True)) as scratch,
+            scratch.open("wb") as file,
+        ):
             for frame in frames:
                 file.write(np.array(tuple(frame), row_type).tobytes())
 
@@ -70,8 +73,9 @@ class Stage:
         """Keyed records, one for each frame. This is what runs on a Beam worker too."""
         self.run()
         row_type, keys = _row_type(self.height), itertools.count(self.number << 32)
+        name = self.job.name.encode(errors="backslashreplace")  # A file's name may not be UTF-8.
         with self.path.open("rb") as file:
             for points in self.index()["gaze"]:
                 row = np.frombuffer(file.read(row_type.itemsize), row_type)[0]
-                fields = {name: row[name] for name in Frame._fields}
-                yield next(keys), {"video": self.job.name, "gaze": points, **fields}
+                fields = {field: row[field] for field in Frame._fields}
+                yield next(keys), {"video": name, "gaze": points, **fields}

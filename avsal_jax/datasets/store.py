@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import hashlib
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,6 +19,7 @@ from avsal_jax.errors import UserError
 from avsal_jax.gaze.samples import has_gaze
 from avsal_jax.inputs import BANDS, MEL_BANDS, MEL_STEPS, Frame
 from avsal_jax.media.options import ReadOptions
+from avsal_jax.validation import validated
 
 FORMAT_VERSION = 1
 MANIFEST, INDEX = "manifest.json", "index.npz"
@@ -35,6 +38,7 @@ class Video:
     """One video of a split.
 
     Attributes:
+        content: Stands for the bytes of its file, whatever that is called.
         gaze: NaN where it was lost or trimmed away.
         duration: Of the whole file, which may be longer than what was kept.
         source: The file that it was built from, which may be gone.
@@ -42,6 +46,7 @@ class Video:
     """
 
     name: str
+    content: str
     times: Float[np.ndarray, " N"]
     cuts: Bool[np.ndarray, " N"]
     gaze: Float32[np.ndarray, "N viewers 2"]
@@ -89,10 +94,21 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
     """What a finished build says about itself. None if there is none at `path`."""
     if not (path / MANIFEST).is_file():
         return None
-    manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
+    try:
+        manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Delete it and build again.") from None
     if manifest["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} was built by a newer avsal_jax. Upgrade it, or build elsewhere.")
     return manifest
+
+
+def _opened(shards: Sequence[Any]) -> ArrayRecordDataSource:
+    """With every shard open, so that a rebuild at the same path cannot change what is read."""
+    records = ArrayRecordDataSource(shards)
+    for end in itertools.accumulate(shard.examples_in_shard for shard in shards):
+        records[end - 1]
+    return records
 
 
 class BuiltDataset:
@@ -109,26 +125,34 @@ class BuiltDataset:
         self.path, self.name, self.identity = path, manifest["name"], manifest["identity"]
         self.splits: dict[str, list[Video]] = {}
         folder, info = Path(manifest["folder"]), tfds.builder_from_directory(path).info
-        records = {
-            name: ArrayRecordDataSource(part.file_instructions)
-            for name, part in info.splits.items()
-        }
+        records = {name: _opened(part.file_instructions) for name, part in info.splits.items()}
         used = dict.fromkeys(records, 0)
         with np.load(path / INDEX) as index:
             for number, entry in enumerate(manifest["videos"]):
                 split, audio = entry["split"], entry["audio"] and folder / entry["audio"]
                 video = Video(
                     name=entry["name"],
+                    content=entry.get("content", entry["frames_key"]),
                     **{name: index[f"{number}/{name}"] for name in ("times", "cuts", "gaze")},
                     height=manifest["height"],
                     records=records[split],
                     first_record=used[split],
                     duration=entry["duration"],
                     source=folder / entry["video"],
-                    options=ReadOptions(**manifest["settings"]["media"], audio=audio),
+                    options=validated(
+                        ReadOptions, manifest["settings"]["media"] | {"audio": audio}
+                    ),
                 )
                 self.splits.setdefault(split, []).append(video)
                 used[split] += len(video.times)
+
+    @property
+    def gaze_digest(self) -> str:
+        """Stands for the gaze as it was read, which a change to a reader can alter."""
+        total = hashlib.sha256()
+        for video in self.split("all"):
+            total.update(np.nan_to_num(video.gaze, nan=-1).round(4).tobytes())
+        return total.hexdigest()[:24]
 
     def split(self, name: str) -> list[Video]:
         """The videos of "train", "validation", "test" or "all"."""

@@ -38,7 +38,7 @@ class Job:
 def describe(kind: type[Description], folder: Path) -> Description:
     if not folder.is_dir():
         raise UserError(f"{folder}: no such folder. It should hold {kind.layout}")
-    return kind(folder, read_settings(folder, kind.defaults))
+    return kind(folder, read_settings(folder, kind.defaults, kind.unused_settings))
 
 
 def _listed_splits(description: Description) -> tuple[Path, list[tuple[str, str]]]:
@@ -48,7 +48,7 @@ def _listed_splits(description: Description) -> tuple[Path, list[tuple[str, str]
     tables = [path for path in folder.iterdir() if path.name.lower() == "splits.csv"]
     if listed or not tables:
         return folder / "dataset.toml", listed
-    table = read_table(tables[0], {"video", "split"}.issubset, lambda _: "It needs video,split.")
+    table = read_table(tables[0], {"video", "split"}.issubset, "It needs video,split.")
     if table.cells.empty:
         raise UserError(
             f"{tables[0]} lists no video. Fill it in, or delete it for a 70/15/15 split."
@@ -64,6 +64,8 @@ def _assign_splits(
     path, listed = _listed_splits(description)
     if not listed:
         return description.splits(names)
+    if description.settings.splits.fold:
+        problems.append(f"{path} lists the splits, so fold under [splits] has no effect. Keep one.")
     # A spreadsheet turns 007 into 7, and people change the case or add the extension.
     loose = {folded(name).lstrip("0"): name for name in names}
     assigned: dict[str, str] = {}
@@ -141,10 +143,11 @@ def survey(description: Description, max_videos: int = 0) -> list[Job]:
     problems += [line for result in results if isinstance(result, list) for line in result]
     if problems:
         lines = list(dict.fromkeys(problems))
-        as_toml = "\nIn dataset.toml, a flag such as --audio-format is audio_format under [media]."
-        raise UserError(
-            f"{description.folder} has {len(lines)} problem{'s' * (len(lines) > 1)}:\n"
-            + "\n".join(f"- {line}" for line in lines)
-            + as_toml * any(" --" in line for line in lines)
-        )
+        title = f"{description.folder} has {len(lines)} problem{'' if len(lines) == 1 else 's'}:"
+        message = "\n- ".join([title, *lines])
+        if " --" in message:
+            message += (
+                "\nIn dataset.toml, a flag such as --audio-format is audio_format under [media]."
+            )
+        raise UserError(message)
     return [result for result in results if isinstance(result, Job)]

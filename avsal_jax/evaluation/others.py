@@ -1,10 +1,12 @@
 """`avsal score`: any model's maps against gaze, on the same terms as our own evaluation."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from avsal_jax.datasets.description import by_name
 from avsal_jax.datasets.loose import Loose
 from avsal_jax.datasets.store import Video
 from avsal_jax.errors import UserError
@@ -20,22 +22,29 @@ _HIGHEST_RATE = 60
 type Scored = tuple[list[VideoScores], dict[str, str]]  # with what they were scored on
 
 
-def score_folder(folder: Path, config: ConfigDict) -> Scored:
+def score_folder(folder: Path, config: ConfigDict, chosen: Collection[str] = ()) -> Scored:
     """Scores a dataset's split from a folder with NAME.npz, NAME.mp4 or NAME/ for each video."""
-    from avsal_jax.evaluation import splits  # One video needs neither tfds nor Flax.
+    from avsal_jax.evaluation import soundness, splits  # One video needs neither tfds nor Flax.
 
     if not folder.is_dir():
         raise UserError(
             f"{folder} is no folder. For one video, give its gaze file and no --config."
         )
+    used = soundness.dataset_keys(config) | {
+        "model.height",
+        "evaluation.split",
+        "evaluation.convention",
+    }
+    for key in sorted(set(chosen) - used):
+        raise UserError(f"{key} has no effect on the scores of stored maps. Leave it out.")
     dataset = splits.evaluation_dataset(config, config.model.height)
-    found: dict[str, Path] = {}
-    # An .npz outranks an overlay of the same name.
-    for path in sorted(folder.iterdir(), key=lambda path: path.suffix.lower() == ".npz"):
-        if path.is_dir():
-            found[path.name.removesuffix("_maps")] = path
-        elif path.suffix.lower() in (".npz", *VIDEO_SUFFIXES):
-            found[path.stem] = path
+    paths = sorted(folder.iterdir())
+    # An .npz outranks images, and those an overlay, of the same name.
+    found = (
+        by_name(path for path in paths if path.suffix.lower() in VIDEO_SUFFIXES)
+        | by_name(filter(Path.is_dir, paths), lambda path: path.name.removesuffix("_maps"))
+        | by_name(path for path in paths if path.suffix.lower() == ".npz")
+    )
     videos = dataset.split(config.evaluation.split)
     if missing := [video.name for video in videos if video.name not in found]:
         raise UserError(f"{folder} lacks maps for: {', '.join(missing)}. Add NAME.npz for each.")
@@ -76,7 +85,8 @@ def score_one(path: Path, loose: Loose, fps: float | None, convention: str) -> S
     """Scores one video. With its file at hand, the times and the baselines come from that."""
     maps, frames = StoredMaps(path), None
     if loose.source:
-        frames, times = read_frames(loose.source, baselines.GRID.height), loose.frame_times()
+        frames = read_frames(loose.source, baselines.GRID.height, spectrogram=False)
+        times = loose.frame_times()
         length = loose.source.pictures.duration
     else:
         times = _clock(maps, loose.gaze, fps)

@@ -13,10 +13,11 @@ import scipy.special
 from matplotlib.figure import Figure
 
 from avsal_jax import outputs
+from avsal_jax.errors import UserError
 from avsal_jax.evaluation.scoring import LATITUDE_BANDS, METRICS, MODEL, ROC_SHARES, VideoScores
 from avsal_jax.sphere.grid import Grid
 
-CONTENTS = "metrics.json|videos.csv|report.html"
+CONTENTS = "metrics.json|videos.csv|report.html|overlay.mp4"
 _GROUPS = ("baselines", "without", "yaw", "yardsticks")
 _HEADINGS = ("CC", "NSS", "SIM", "BC", "KLD", "AUC", "IG")
 _STRIPS = 2
@@ -85,6 +86,10 @@ def _title(name: str) -> str:
 
 def _caption(summary: Mapping[str, Any]) -> str:
     caption = "{dataset}, {split} ({videos} videos, {frames} frames, {convention} convention)"
+    if "checkpoint" in summary:
+        caption = "{checkpoint}, step {step}, on " + caption
+    if summary.get("trained_on"):
+        caption += ", of which {trained_on} trained it"
     return caption.format_map(summary).replace("(1 videos", "(1 video")
 
 
@@ -98,8 +103,12 @@ def as_text(summary: Mapping[str, Any]) -> str:
 
 def update_metrics(path: Path, summary: Mapping[str, Any]) -> None:
     """Sets this split's entry, and keeps those of other splits."""
-    splits = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-    outputs.write_text(path, json.dumps(splits | {summary["split"]: summary}, indent=1) + "\n")
+    try:
+        splits = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Move it away and evaluate again.") from None
+    text = json.dumps(splits | {summary["split"]: summary}, indent=1) + "\n"
+    outputs.write_text(outputs.Target(path, overwrite=True), text)
 
 
 def _charts(scores: Sequence[VideoScores]) -> str:
@@ -136,7 +145,9 @@ def _page(scores: Sequence[VideoScores], summary: Mapping[str, Any]) -> str:
     )
 
 
-def write_report(folder: Path, scores: Sequence[VideoScores], summary: Mapping[str, Any]) -> None:
+def write_report(
+    folder: outputs.Target, scores: Sequence[VideoScores], summary: Mapping[str, Any]
+) -> None:
     """Writes metrics.json, videos.csv and report.html into a folder of their own."""
     header = [
         "video",
@@ -158,4 +169,4 @@ def write_report(folder: Path, scores: Sequence[VideoScores], summary: Mapping[s
         update_metrics(scratch / "metrics.json", summary)
         outputs.write_csv(scratch / "videos.csv", header, rows)
         outputs.write_text(scratch / "report.html", _page(scores, summary))
-    log.info("Report: %s", folder / "report.html")
+    log.info("Report: %s", folder.path / "report.html")

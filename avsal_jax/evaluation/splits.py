@@ -1,8 +1,9 @@
 """Evaluating a checkpoint on a dataset's split."""
 
+import functools
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,15 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from avsal_jax import checkpoints, hosts
+from avsal_jax import checkpoints, hosts, outputs
 from avsal_jax.datasets.batches import turn_inputs
 from avsal_jax.datasets.prepare import prepare_dataset
 from avsal_jax.datasets.store import BuiltDataset, Video
-from avsal_jax.evaluation import baselines, report
+from avsal_jax.evaluation import baselines, report, soundness
 from avsal_jax.evaluation.scoring import MODEL, VideoScores, Watched, mean_cc, score_video
 from avsal_jax.inference import writers
 from avsal_jax.inference.predictor import Predictor, predictor_for
-from avsal_jax.inputs import Frame, Inputs, TimedMap
+from avsal_jax.inputs import Frame, Inputs, Needs, TimedMap
 from avsal_jax.media.source import probe
 
 type Predictions = Mapping[str, Iterable[TimedMap]]
@@ -71,8 +72,8 @@ def _without_direction(inputs: Inputs) -> Inputs:
     return inputs._replace(moments=inputs.moments * omni)
 
 
-def _frozen(inputs: Inputs) -> Inputs:
-    middle = inputs.frames[len(inputs.frames) // 2]
+def _frozen(inputs: Inputs, needs: Needs) -> Inputs:
+    middle = inputs.frames[needs.context + needs.window // 2]
     return inputs._replace(frames=np.broadcast_to(middle, inputs.frames.shape))
 
 
@@ -113,7 +114,7 @@ def _model_predictions(
                 (
                     "motion",
                     needs.context + needs.window > 1,
-                    predictor.stream(video.frames(), edit=_frozen),
+                    predictor.stream(video.frames(), edit=functools.partial(_frozen, needs=needs)),
                 ),
             ):
                 streams[f"without/{name}"] = stream if matters else None
@@ -130,30 +131,89 @@ def _model_predictions(
 def _write_overlay(predictor: Predictor, video: Video, path: Path) -> None:
     if video.source.exists():
         view = writers.View(probe(video.source, video.options), end=video.times[-1] + 1e-3)
-        writers.write_maps(path, predictor.stream(video.frames()), view)
+        writers.write_maps(
+            outputs.Target(path, overwrite=True), predictor.stream(video.frames()), view
+        )
         log.info("Overlay of %s: %s", video.name, path)
 
 
-def evaluate(config: ConfigDict, workdir: Path) -> dict[str, Any]:
-    """Scores a checkpoint, writes metrics.json, tables and a report, and returns the summary."""
-    asked = config.evaluation
-    checkpoint = checkpoints.restore(asked.checkpoint or workdir)
+def _predictor(
+    checkpoint: checkpoints.Checkpoint, config: ConfigDict, chosen: Collection[str]
+) -> Predictor:
     # The encoder's folder may have moved since the checkpoint was saved.
-    encoder = checkpoint.config["model"].get("encoder") and config.model.get("encoder")
-    predictor = predictor_for(checkpoint, encoder if encoder and Path(encoder).is_dir() else None)
-    dataset = evaluation_dataset(config, predictor.model.needs.height)
+    encoder = config.model.get("encoder", "")
+    moved = "encoder" in checkpoint.config["model"] and encoder and Path(encoder).is_dir()
+    predictor = predictor_for(checkpoint, encoder if moved or "model.encoder" in chosen else None)
+    soundness.check_front_prior(config, predictor.model.prior)
+    if config.evaluation.front_prior is not None:
+        predictor.front_prior = config.evaluation.front_prior
+    return predictor
+
+
+def _folder_name(config: ConfigDict, dataset: BuiltDataset) -> str:
+    """Evaluations whose scores can differ get folders of their own."""
+    asked = config.evaluation
+    parts = [dataset.name, asked.split, asked.convention]
+    if asked.yaw_shifts:
+        parts.append("yaw")
+    if asked.front_prior is not None:
+        parts.append(f"front{asked.front_prior:g}")
+    if config.data.max_videos:
+        parts.append(f"first{config.data.max_videos}")
+    return "-".join([*parts, dataset.identity[:6]])
+
+
+def evaluate(
+    config: ConfigDict,
+    workdir: Path,
+    chosen: Collection[str] = (),
+    dataset: BuiltDataset | None = None,
+) -> dict[str, Any]:
+    """Scores a checkpoint, writes metrics.json, tables and a report, and returns the summary.
+
+    Args:
+        chosen: The config's keys that the user has set, each of which must take effect.
+        dataset: The config's evaluation dataset, if it is open already.
+    """
+    asked = config.evaluation
+    checkpoint, run = (
+        checkpoints.restore(asked.checkpoint or workdir),
+        checkpoints.newest_config(workdir),
+    )
+    is_own = outputs.resolved(Path(asked.checkpoint or workdir)) == outputs.resolved(workdir)
+    soundness.check_take_effect(
+        config, chosen, [checkpoint.config, *([run] if run and is_own else [])]
+    )
+    predictor = _predictor(checkpoint, config, chosen)
+    if dataset is None or not is_own:
+        dataset = evaluation_dataset(config, predictor.model.needs.height)
+    soundness.check_same_splits(checkpoint, config, dataset)
+    soundness.check_held_out(checkpoint.progress, dataset, asked.split)
+
     videos = dataset.split(asked.split)
     predict = _model_predictions(predictor, videos, asked)
     scores = score_split(dataset, asked.split, predict, asked.convention)
-    about = {"dataset": dataset.name, "split": asked.split, "convention": asked.convention}
-    summary = report.summarise(scores, about | {"step": checkpoint.progress.step})
+    about = {
+        "checkpoint": asked.checkpoint or str(checkpoint.path),
+        "weights": checkpoint.fingerprint,
+        "step": checkpoint.progress.step,
+        "front_prior": predictor.front_prior if predictor.model.prior else None,
+        "dataset": dataset.name,
+        "split": asked.split,
+        "convention": asked.convention,
+        "trained_on": sum(video.content in checkpoint.progress.trained_on for video in videos),
+    }
+    summary = report.summarise(scores, about)
+    name = _folder_name(config, dataset) + ("" if is_own else f"-of-{checkpoint.fingerprint}")
+    folder = workdir / "evaluations" / name
 
     def write() -> None:
-        name = "-".join([*about.values(), *["yaw"] * asked.yaw_shifts, dataset.identity[:6]])
-        report.write_report(workdir / "evaluations" / name, scores, summary)
-        report.update_metrics(workdir / "metrics.json", summary)
+        report.write_report(outputs.Target(folder, True, contents=report.CONTENTS), scores, summary)
+        # Another checkpoint's results never replace those of the folder's own run.
+        home = workdir if is_own or not run else folder
+        report.update_metrics(home / "metrics.json", summary)
         if asked.overlay:
-            _write_overlay(predictor, videos[0], workdir / "overlay.mp4")
+            _write_overlay(predictor, videos[0], home / "overlay.mp4")
 
     hosts.on_first(write)
     return summary

@@ -51,10 +51,8 @@ class StoredMaps:
             self._files = pictures.images_in(path)
             self.count = len(self._files)
             if (path / IMAGE_INDEX).exists():
-                table = read_table(
-                    path / IMAGE_INDEX, {"time"}.issubset, lambda _: "It needs time."
-                )
-                self.times = table.numbers("time")
+                table = read_table(path / IMAGE_INDEX, {"time"}.issubset, "It needs time.")
+                self.times = table.with_number_format(["time"]).numbers("time", most=0)
             else:
                 pictures.check_numbering(path, self._files)
         elif path.suffix.lower() == ".npz":

@@ -1,171 +1,140 @@
-"""Gaze tables with named columns: what the columns mean, and whether the values fit."""
+"""Gaze tables with named columns: which rows count, who looked, and when."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
-from avsal_jax.errors import UserError, unknown
+from avsal_jax.errors import UserError
+from avsal_jax.gaze.formats import SECONDS, GazeFormat
+from avsal_jax.gaze.positions import points_of
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.gaze.tables import Table, label, read_table
-from avsal_jax.sphere.grid import points_at
 
-_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
-_CHOICES = {
-    "time_unit": tuple(_SECONDS),
-    "unit": ("fraction", "pixels", "degrees", "radians"),
-    "origin": ("top-left", "bottom-left"),
-    "azimuth_grows": ("left", "right"),
-}
-_MARGIN = 0.05  # How far a tracker overshoots the picture, and how often it may do worse.
-_STRAY = 0.9  # The share of one viewer's positions outside that means another unit.
+_STIMULUS = r"(presented_)?(stimulus|stimuli|video|clip|movie|media)(_?(name|id|file|filename))?"
+_DURATION = r"(?:fix_|fixation_)?(?:duration|dur)(?:_?[\[(]?(s|ms|us|ns)[\])]?)?"
+_LONGEST_SAMPLE = 0.11  # seconds. Rows that follow each other faster are no fixations.
 
 
-@dataclasses.dataclass(frozen=True)
-class GazeFormat:
-    """The [gaze] section of dataset.toml. docs/datasets.md explains each key."""
-
-    viewer: str = "viewer"
-    time: str | None = None
-    time_unit: str | None = None
-    frame: str | None = None
-    first_frame: int = 0
-    frame_rate: float | None = None
-    x: str | None = None
-    y: str | None = None
-    unit: str | None = None
-    width: float | None = None
-    height: float | None = None
-    origin: str | None = None
-    azimuth_grows: str = "left"
-    lost: float | str | None = None
-    condition: str | None = None
-    partial: bool = False
-
-    def __post_init__(self) -> None:
-        for key, choices in _CHOICES.items():
-            if (value := getattr(self, key)) is not None:
-                if value.lower() not in choices:
-                    raise unknown(f"gaze {key}", value, choices)
-                object.__setattr__(self, key, value.lower())
-        if self.unit == "pixels" and not (self.width and self.height):
-            raise UserError('Gaze with unit = "pixels" needs width and height under [gaze].')
-        if bool(self.x) != bool(self.y) or (self.time and self.frame):
-            raise UserError("Under [gaze], give both x and y or neither, and time or frame.")
-
-    def clock_column(self, labels: set[str]) -> str | None:
-        named = self.time or self.frame
-        return next(
-            (c for c in ([label(named)] if named else ["time", "frame"]) if c in labels), None
-        )
-
-    def position_columns(self, labels: set[str]) -> tuple[str, str] | None:
-        pairs = [("u", "v"), ("azimuth", "elevation")]
-        pairs = [(label(self.x), label(self.y))] if self.x and self.y else pairs
-        return next((pair for pair in pairs if set(pair) <= labels), None)
+def _duration_column(spec: GazeFormat, labels: list[str]) -> str | None:
+    if spec.duration:
+        return label(spec.duration)
+    return next((name for name in labels if re.fullmatch(_DURATION, name)), None)
 
 
 def find_table(path: Path, spec: GazeFormat, one_viewer: bool = False) -> Table:
+    named = [spec.viewer] * (not one_viewer) + list(
+        filter(None, [spec.duration, *(spec.keep or ())])
+    )
+
     def is_header(labels: set[str]) -> bool:
-        has_viewer = one_viewer or label(spec.viewer) in labels
-        return bool(has_viewer and spec.clock_column(labels) and spec.position_columns(labels))
+        has_named = set(map(label, named)) <= labels
+        return bool(has_named and spec.clock_column(labels) and spec.position_columns(labels))
 
     position = f"{spec.x},{spec.y}" if spec.x else "u,v or azimuth,elevation"
-    wanted = [spec.viewer] * (not one_viewer) + [
-        spec.time or spec.frame or "time or frame",
-        position,
-    ]
+    wanted = [*named, spec.time or spec.frame or "time or frame", position]
     remedy = (
         f"It needs the columns: {'; '.join(wanted)}. Rename them, or name yours in dataset.toml:\n"
         '  [gaze]\n  viewer = "COLUMN"\n  time = "COLUMN"\n  x = "COLUMN"\n  y = "COLUMN"'
     )
-    return read_table(path, is_header, lambda _: remedy)
+    table = read_table(path, is_header, remedy)
+    labels = list(table.cells.columns)
+    numeric = [spec.clock_column(set(labels)), _duration_column(spec, labels)]
+    numeric += spec.position_columns(set(labels)) or ()
+    return table.with_number_format(filter(None, numeric), spec.decimal)
 
 
-def _unit_error(table: Table, columns: tuple[str, str], xy: np.ndarray, cause: str) -> UserError:
-    low, high = np.nanmin(xy, axis=0), np.nanmax(xy, axis=0)
-    ranges = ", ".join(
-        f"{c} runs from {a:.6g} to {b:.6g}" for c, a, b in zip(columns, low, high, strict=True)
-    )
-    return UserError(
-        f"{table.path}: {ranges}, {cause}. Under [gaze] in dataset.toml, set unit (fraction, "
-        "degrees, radians, or pixels with width and height), or lost if a value marks lost samples."
-    )
+def _kept_rows(table: Table, spec: GazeFormat) -> Table:
+    """The rows that `keep` asks for, which must all belong to one video."""
+    for column, wanted in (spec.keep or {}).items():
+        value = str(wanted).replace("{name}", table.path.stem).casefold()
+        cells = table.cells[label(column)]
+        fitting = [
+            one for one in cells.unique() if value in (one.casefold(), Path(one).stem.casefold())
+        ]
+        if not fitting:
+            raise UserError(
+                f"{table.path}: no row has {column} = {value!r}, only {list(cells.unique()[:5])}. "
+                "Change keep under [gaze] in dataset.toml."
+            )
+        table = dataclasses.replace(table, cells=table.cells[cells.isin(fitting)])
+    return table
 
 
-def points_of(
-    table: Table, spec: GazeFormat, columns: tuple[str, str], viewers: np.ndarray | None = None
-) -> Float[np.ndarray, "rows 2"]:
-    """(u, v) from the top left, with NaN for lost samples."""
-    if isinstance(spec.lost, str):
-        table = dataclasses.replace(table, cells=table.cells.replace(spec.lost, ""))
-    xy = np.stack(
-        [table.numbers(column, whole=spec.unit == "pixels") for column in columns], axis=-1
-    )
-    unit = spec.unit or ("degrees" if columns == ("azimuth", "elevation") else "fraction")
-    lost = np.isnan(xy).any(axis=1)
-    if isinstance(spec.lost, int | float):
-        # An ordinary value such as 0 marks a loss only where both coordinates have it.
-        lost |= (xy == spec.lost).all(axis=1) | (
-            (xy == spec.lost).any(axis=1) & (abs(spec.lost) > 360)
+def _check_one_stimulus(table: Table, spec: GazeFormat) -> None:
+    chosen = set(map(label, spec.keep or ()))
+    for column in table.cells.columns:
+        if re.fullmatch(_STIMULUS, column) and column not in chosen:
+            names = [name for name in table.cells[column].unique() if name]
+            if len(names) > 1:
+                raise UserError(
+                    f"{table.path} holds gaze on several stimuli: {column} has {names[:5]}. Choose "
+                    f'one under [gaze] in dataset.toml, with keep = {{ {column} = "VALUE" }}; '
+                    '"{name}" as the value stands for each table\'s own name.'
+                )
+
+
+def _seconds_a_step(table: Table, spec: GazeFormat, clock: str) -> float | None:
+    """Of the table's clock. None if it counts the video's own frames."""
+    if spec.frame or (clock == "frame" and not spec.time):
+        spec.check_unused(table.path, "counts frames", "time_unit")
+        return 1 / spec.frame_rate if spec.frame_rate else None
+    spec.check_unused(table.path, "holds times", "first_frame", "frame_rate")
+    return SECONDS[spec.time_unit or "s"]
+
+
+def _durations(
+    table: Table, spec: GazeFormat, gaze: Gaze, step: float | None
+) -> Float[np.ndarray, " rows"]:
+    """Of fixations, on the clock of `gaze`. Zeros for a log of samples."""
+    column = _duration_column(spec, list(table.cells.columns))
+    if column is None:
+        return gaze.duration
+    order = np.argsort(gaze.start, kind="stable")
+    gaps = -pd.Series(gaze.start[order], order).groupby(gaze.viewers[order]).diff(-1).sort_index()
+    gaps = gaps.where(gaps > 0)
+    # Some trackers repeat a fixation's duration, or the video's, on each of their samples.
+    if not spec.duration and gaps.median() < _LONGEST_SAMPLE * (30 if gaze.in_frames else 1):
+        return gaze.duration
+    unit = (match := re.fullmatch(_DURATION, column)) and match[1]
+    durations = np.nan_to_num(table.numbers(column)) * (SECONDS[unit] if unit else step or 1)
+    filled = (durations / gaps).median()
+    if (unit and gaze.in_frames) or (durations < 0).any() or filled > 3 or filled < 0.02:
+        raise UserError(
+            f"{table.path}: {column} does not fit between one fixation's start and the next. Give "
+            "it the unit of the starts. With times, a name such as duration_ms gives it its own."
         )
-    if unit in ("fraction", "pixels"):  # Trackers' usual marks; nobody looks exactly there.
-        lost |= (xy == 0).all(axis=1) | (xy == -1).all(axis=1)
-    xy[lost] = np.nan
-    if lost.all():
-        return xy
-
-    if unit in ("degrees", "radians"):
-        angles = np.degrees(xy) if unit == "radians" else xy
-        reach = np.nanmax(np.abs(angles), axis=0)
-        if not spec.unit and 0 < reach[0] < 6.3 and reach[1] < 1.6:
-            raise _unit_error(table, columns, xy, "which is too little for degrees")
-        points = points_at(angles * [1 if spec.azimuth_grows == "left" else -1, 1])
-        points[np.abs(angles[:, 0]) > 360] = np.inf
-    else:
-        if unit == "pixels" and np.nanmax(xy) <= 1 + _MARGIN:
-            raise _unit_error(table, columns, xy, "which is too little for pixels")
-        points = xy / ([spec.width, spec.height] if unit == "pixels" else 1)
-        if spec.origin == "bottom-left":
-            points[:, 1] = 1 - points[:, 1]
-    outside = (np.abs(points - 0.5) > 0.5 + _MARGIN).any(axis=1)
-    if outside.sum() > _MARGIN * (~lost).sum():
-        raise _unit_error(table, columns, xy, f"which does not fit the unit {unit!r}")
-    if viewers is not None:
-        # Among many viewers, one in another unit stays under the limit above and would be lost.
-        names, owners = np.unique(viewers[~lost], return_inverse=True)
-        strays = names[np.bincount(owners, outside[~lost]) > _STRAY * np.bincount(owners)]
-        if len(strays):
-            cause = f"for viewer {strays[0]}, which does not fit the unit {unit!r} of the others"
-            raise _unit_error(table, columns, xy[viewers == strays[0]], cause)
-    points[outside] = np.nan
-    return np.stack([points[:, 0] % 1, points[:, 1].clip(0, 1)], axis=-1)
+    return durations
 
 
 def gaze_of(table: Table, spec: GazeFormat, viewer: str | None = None) -> Gaze:
     """The table's samples. `viewer` names the only one, where the table has no such column."""
+    table = _kept_rows(table, spec)
     labels = set(table.cells.columns)
     clock, columns = spec.clock_column(labels), spec.position_columns(labels)
     assert clock and columns
-    by_frame = bool(spec.frame) or (clock == "frame" and not spec.time)
-    start = table.numbers(clock, whole=by_frame or spec.time_unit not in (None, "s"))
+    step, start = _seconds_a_step(table, spec, clock), table.numbers(clock)
     timed = ~np.isnan(start)
     table, start = dataclasses.replace(table, cells=table.cells[timed]), start[timed]
-    if by_frame:
-        if (start % 1).any():
-            raise UserError(
-                f"{table.path}: {clock} holds {start[start % 1 > 0][0]:g}, which is no frame "
-                f'number. If these are seconds, set time = "{clock}" under [gaze] in dataset.toml.'
-            )
-        start = (start - spec.first_frame) / (spec.frame_rate or 1)
-    else:
-        start = start * _SECONDS[spec.time_unit or "s"]
+    if (step is None or spec.frame_rate) and (start % 1).any():
+        raise UserError(
+            f"{table.path}: {clock} holds {start[start % 1 > 0][0]:g}, which is no frame "
+            f'number. If these are seconds, set time = "{clock}" under [gaze] in dataset.toml.'
+        )
+    start = (start - spec.first_frame) * (step or 1)
     viewers = np.full(len(start), viewer) if viewer else table.text(label(spec.viewer))
-    points, in_frames = points_of(table, spec, columns, viewers), by_frame and not spec.frame_rate
-    return Gaze(str(table.path), viewers, start, np.zeros_like(start), points, in_frames)
+    points = points_of(table, spec, columns, viewers)
+    gaze = Gaze(str(table.path), viewers, start, np.zeros_like(start), points, step is None)
+    return dataclasses.replace(gaze, duration=_durations(table, spec, gaze, step))
 
 
 def read_gaze(path: Path, spec: GazeFormat | None = None, viewer: str | None = None) -> Gaze:
     spec = spec or GazeFormat()
-    return gaze_of(find_table(path, spec, one_viewer=bool(viewer)), spec, viewer)
+    table = _kept_rows(find_table(path, spec, one_viewer=bool(viewer)), spec)
+    _check_one_stimulus(table, spec)
+    gaze = gaze_of(table, spec, viewer)
+    gaze.check_one_path_a_viewer()
+    return gaze

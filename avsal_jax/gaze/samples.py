@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Float32
 
 from avsal_jax.errors import UserError
@@ -14,6 +15,7 @@ MOST_VIEWERS = 2000
 _LONGEST_HOLD = 0.5  # seconds for which a sparse log's sample may stand
 _LEAST_COVERAGE = 0.25
 _MOST_OUTSIDE = 0.1
+_ELSEWHERE = np.cos(np.radians(15))  # Two eyes, or two samples in one frame, are closer than this.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +58,22 @@ class Gaze:
             raise UserError(f"{self.origin} holds no valid gaze sample. Export it again.")
         return seen
 
+    def check_one_path_a_viewer(self) -> None:
+        """Refuses a log in which a viewer is mostly in two places at once."""
+        seen = ~np.isnan(self.points[:, 0])
+        order = np.flatnonzero(seen)[np.lexsort((self.start[seen], self.viewers[seen]))]
+        viewers, starts = self.viewers[order], self.start[order]
+        directions = directions_of(self.points[order])
+        same_moment = (viewers[1:] == viewers[:-1]) & (starts[1:] == starts[:-1])
+        torn = same_moment & ((directions[1:] * directions[:-1]).sum(axis=1) < _ELSEWHERE)
+        counts = pd.Series(torn).groupby(viewers[1:]).agg(["mean", "sum"])
+        for viewer in counts.index[(counts["mean"] > 0.3) & (counts["sum"] > 10)]:
+            raise UserError(
+                f"{self.origin}: viewer {viewer} mostly looks at two places at one time, as when "
+                "stimuli or trials are merged. Choose the rows of one with keep under [gaze] in "
+                "dataset.toml, or give each trial a viewer's name of its own."
+            )
+
     def check_fits(
         self, seconds: float, rate: float, partial: bool, needed: float = np.inf
     ) -> None:
@@ -67,7 +85,9 @@ class Gaze:
         """
         seen = self.check_tracked()
         times = self.start[seen] / (rate if self.in_frames else 1)
-        last = (self.start + self.duration)[seen].max() / (rate if self.in_frames else 1)
+        ends = (self.start + self.duration)[seen] / (rate if self.in_frames else 1)
+        # One wild timestamp must not pass for the end of the log.
+        last = np.quantile(ends, 0.98, method="higher")
         span = (
             f"{self.origin}: gaze runs from {times.min():.6g} to {last:.6g} s, "
             f"but the video lasts {seconds:.6g} s."
@@ -82,6 +102,14 @@ class Gaze:
         names, owners = np.unique(self.viewers[seen], return_inverse=True)
         if len(strays := names[np.bincount(owners, outside) > np.bincount(owners) / 2]):
             raise UserError(f"{span} Viewer {strays[0]} is on another clock. Mend or remove them.")
+        logs = pd.Series(times).groupby(self.viewers[seen])
+        spans = logs.quantile(0.98) - logs.quantile(0.02)
+        # In another unit of time, a full log shrinks to a thousandth.
+        shrunk = (spans < spans.max() / 100) & (logs.size() > max(logs.size().median() / 2, 10))
+        for viewer in spans.index[shrunk]:
+            raise UserError(
+                f"{span} Viewer {viewer} has another unit of time. Mend or remove them."
+            )
         if not partial and last + _LONGEST_HOLD < _LEAST_COVERAGE * min(seconds, needed):
             raise UserError(f"{span} {units} If viewers saw only the start, set partial = true.")
 

@@ -3,38 +3,25 @@
 import csv
 import dataclasses
 import io
-import json
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import charset_normalizer
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from avsal_jax.errors import UserError
+from avsal_jax.gaze import numerals
 
 MOST_BYTES = 1 << 30
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _HEADER_SEARCH = 100  # lines
-_MISSING = (
-    "",
-    "nan",
-    "-nan",
-    "na",
-    "n/a",
-    "#n/a",
-    "null",
-    "none",
-    "-",
-    "--",
-    ".",
-    "?",
-    "inf",
-    "-inf",
-)
-_GROUPED = r"[1-9]\d{0,2}(?:[.,]\d{3})+"
+# Tables are mostly digits, which say too little to choose among all the world's encodings.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 
 
 def label(name: str) -> str:
@@ -47,21 +34,26 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path}: no such file. Check the name.")
     if path.stat().st_size > MOST_BYTES:
         raise UserError(f"{path} is over the limit of 1 GiB for a table. Lower its sampling rate.")
-    data = path.read_bytes()
-    # Names in an older encoding keep their odd bytes as escapes, and so stay distinct.
-    text = data.decode(json.detect_encoding(data), errors="backslashreplace")
-    if "\0" in text[:4096]:
+    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10)
+    # The library ranks by how much a text looks like prose. Valid UTF-8 is better evidence.
+    text = min(readings, key=lambda one: ("\0" in str(one), one.encoding != "utf_8"), default="\0")
+    if "\0" in str(text):
         raise UserError(f"{path} is not a text file. Save it as CSV.")
-    return text
+    return str(text)
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Cells as text. Columns carry labels, and the index is each row's line in the file."""
+    """Cells as text. Columns carry labels, and the index is each row's line in the file.
+
+    Attributes:
+        decimal: The decimal mark of all its numbers, or None if they do not tell.
+    """
 
     path: Path
     cells: pd.DataFrame
     header: str
+    decimal: str | None = None
 
     def _error(self, column: str, bad: Any, problem: str) -> UserError:
         line = bad.idxmax()
@@ -75,45 +67,54 @@ class Table:
             raise self._error(column, blank, "but every row needs one. Fill it in.")
         return self.cells[column].to_numpy(str)
 
-    def numbers(self, column: str, whole: bool = False) -> Float[np.ndarray, " rows"]:
-        """NaN where a value is missing.
+    def with_number_format(self, columns: Iterable[str], decimal: str | None = None) -> Self:
+        """Takes the decimal mark from these columns together, unless it is given."""
+        found = decimal or numerals.decimal_mark(self.cells[column] for column in columns)
+        return dataclasses.replace(self, decimal=found)
 
-        Args:
-            column: A label.
-            whole: Whether values are counts, so that 1,200 and 1.200 can only mean 1200.
-        """
-        text = (
-            self.cells[column]
-            .str.replace("−", "-")
-            .str.replace(r"[\s'’\u00a0\u202f]", "", regex=True)
-        )
-        marked = text.str.contains("[.,]")
-        if whole and not marked.all() and text[marked].str.fullmatch(_GROUPED).all():
-            text = text.str.replace("[.,]", "", regex=True)
-        clock = text.str.fullmatch(r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?")
-        if text.str.contains(r"\d,\d{3}\.").any():  # 1,234.5
-            text = text.str.replace(",", "")
-        elif text.str.contains(r"\d\.\d{3},").any():  # 1.234,5
-            text = text.str.replace(".", "")
-        text = text.str.replace(",", ".").str.removesuffix("°")
-        missing = text.str.lower().isin(_MISSING)
-        values = pd.to_numeric(text.mask(missing | clock), errors="coerce").astype(float)
-        if clock.any():
-            values[clock] = text[clock].map(_clock_seconds)
-        if (bad := ~np.isfinite(values) & ~missing).any():
+    def numbers(self, column: str, most: float = math.inf) -> Float[np.ndarray, " rows"]:
+        """NaN where a value is missing. `most` is a bound on plausible values."""
+        values, doubtful = numerals.parse(self.cells[column], self.decimal, most)
+        if doubtful.any():
+            raise self._error(
+                column,
+                doubtful,
+                "and the other numbers do not show whether that mark is decimal or sets thousands "
+                'apart. Under [gaze] in dataset.toml, set decimal to "." or ",".',
+            )
+        if (bad := np.isinf(values)).any():
             raise self._error(column, bad, "which is no number. Mend or delete that row.")
         return values.to_numpy(copy=True)
-
-
-def _clock_seconds(text: str) -> float:
-    return sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
 
 
 def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
 
 
+def _without_stray_quotes(text: str, separator: str, columns: int) -> str:
+    """A quote that is never closed on its line would swallow the rows that follow.
+
+    A spreadsheet's cell may hold a line break too, but then two lines make only one row.
+    """
+    if '"' not in text:
+        return text
+    lines, is_open = text.split("\n"), False
+    for number, line in enumerate(lines):
+        if line.count('"') % 2:
+            following = lines[number + 1] if number + 1 < len(lines) else ""
+            is_whole_row = line.count(separator) >= columns - 1
+            ends_here = not following or following.count(separator) >= columns - 1
+            if not is_open and is_whole_row and ends_here:
+                lines[number] = "".join(line.rsplit('"', 1))
+            else:
+                is_open = not is_open
+    return "\n".join(lines)
+
+
 def _rows(path: Path, text: str, separator: str, skip: int, labels: Sequence[str]) -> pd.DataFrame:
+    # A title's quotes must not count either, so the lines up to the header are emptied.
+    body = "".join(text.split("\n", skip)[skip:])
+    text = "\n" * skip + _without_stray_quotes(body, separator, len(labels))
     # Spare columns catch rows that are longer than the header.
     try:
         cells = pd.read_csv(
@@ -143,15 +144,13 @@ def _rows(path: Path, text: str, separator: str, skip: int, labels: Sequence[str
     return cells.iloc[:, : len(labels)].set_axis(labels, axis=1)
 
 
-def read_table(
-    path: Path, is_header: Callable[[set[str]], bool], remedy: Callable[[str], str]
-) -> Table:
+def read_table(path: Path, is_header: Callable[[set[str]], bool], remedy: str) -> Table:
     """Finds the header among the first lines, with whichever separator makes it one.
 
     Args:
         path: A text file.
         is_header: Whether a line with these labels is the header.
-        remedy: What to tell the user, given the likeliest line, if none is.
+        remedy: What to tell the user if none is.
     """
     text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
     lines = text.split("\n", _HEADER_SEARCH)[:_HEADER_SEARCH]
@@ -173,9 +172,9 @@ def read_table(
     if not text.strip():
         raise UserError(f"{path} is empty. Export it again.")
     likeliest = max(lines[:10], key=lambda line: len(re.findall(r"[^\W\d]\w*[,;\t|]", line)))
-    raise UserError(f"{path} has the header {likeliest.strip()[:300]!r}. {remedy(likeliest)}")
+    raise UserError(f"{path} has the header {likeliest.strip()[:300]!r}. {remedy}")
 
 
 def read_headerless(path: Path, labels: Iterable[str]) -> Table:
     """A comma-separated log whose columns are known."""
-    return Table(path, _rows(path, read_text(path), ",", 0, list(labels)), "")
+    return Table(path, _rows(path, read_text(path), ",", 0, list(labels)), "", decimal=".")

@@ -1,4 +1,4 @@
-"""`avsal predict`: several inputs, each to an output of its own."""
+"""`avsal predict`: several inputs, each to outputs of its own."""
 
 import collections
 import dataclasses
@@ -6,7 +6,7 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
@@ -14,7 +14,7 @@ from tqdm import tqdm
 from avsal_jax import outputs
 from avsal_jax.errors import UserError, explain
 from avsal_jax.inference import writers
-from avsal_jax.inference.predictor import load
+from avsal_jax.inference.predictor import Predictor, load
 from avsal_jax.inputs import TimedMap
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.overlay import overlay_height
@@ -28,7 +28,7 @@ class Request:
     """The flags of `avsal predict`."""
 
     inputs: Sequence[Path]
-    output: str
+    outputs: Sequence[str]
     format: str | None = None
     checkpoint: str | None = None
     encoder: str | None = None
@@ -36,32 +36,46 @@ class Request:
     end: float = math.inf
     stride: int | None = None
     height: int | None = None
-    front_prior: bool = True
+    front_prior: float | None = None
     overwrite: bool = False
 
 
-def _targets(request: Request) -> list[Path]:
-    """One file if the output is named like one, and else a name for each input in that folder."""
-    output = Path(request.output)
-    is_folder = output.is_dir() or request.output.endswith(("/", os.sep)) or not output.suffix
-    if not is_folder:
-        if output.suffix.lower() not in writers.SUFFIXES:
-            raise UserError(
-                f"{output}: -o takes {', '.join(writers.SUFFIXES)}, or a folder ending in /."
-            )
-        if len(request.inputs) > 1 or request.format:
-            raise UserError(
-                f"{output} is one file. For several inputs or --format, make -o a folder."
-            )
-        return [output]
-    suffix = "_maps" if request.format == "images" else f".{request.format or 'npz'}"
-    names = [
-        (path.resolve().name if path.is_dir() else path.stem) + suffix for path in request.inputs
+def _is_folder(output: str) -> bool:
+    path = Path(output)
+    return outputs.resolved(path).is_dir() or output.endswith(("/", os.sep)) or not path.suffix
+
+
+def _path_for(source: Path, output: str, request: Request) -> Path:
+    """`output` if it is named like a file, and else the name for `source` in that folder."""
+    if _is_folder(output):
+        name = source.resolve().name if source.is_dir() else source.stem
+        suffix = "_maps" if request.format == "images" else f".{request.format or 'npz'}"
+        return Path(output, name + suffix)
+    if Path(output).suffix.lower() not in writers.SUFFIXES:
+        raise UserError(
+            f"{output}: -o takes {', '.join(writers.SUFFIXES)}, or a folder ending in /."
+        )
+    if len(request.inputs) > 1:
+        raise UserError(f"{output} is one file. For several inputs, make -o a folder.")
+    return Path(output)
+
+
+def _targets(request: Request, options: ReadOptions) -> list[list[outputs.Target]]:
+    """Each input's outputs."""
+    if request.format and not any(map(_is_folder, request.outputs)):
+        raise UserError(f"{request.outputs[0]} is one file. For --format, make -o a folder.")
+    paths = [[_path_for(one, out, request) for out in request.outputs] for one in request.inputs]
+    # Other file systems than this one may ignore letter case.
+    places = collections.defaultdict(list)
+    for path in (path for own in paths for path in own):
+        places[str(outputs.resolved(path)).casefold()].append(path)
+    if len(clash := max(places.values(), key=len)) > 1:
+        what = "inputs" if len(request.outputs) == 1 else "outputs"
+        raise UserError(f"{len(clash)} {what} would be written to {clash[0]}. Run them apart.")
+    protected = outputs.Protected(*request.inputs, options.audio)
+    return [
+        [writers.target_at(path, request.overwrite, protected) for path in own] for own in paths
     ]
-    name, count = collections.Counter(name.casefold() for name in names).most_common(1)[0]
-    if count > 1:
-        raise UserError(f"{count} inputs would be written to {output / name}. Run them apart.")
-    return [output / name for name in names]
 
 
 def _with_progress(maps: Iterator[TimedMap], view: writers.View) -> Iterator[TimedMap]:
@@ -74,32 +88,48 @@ def _with_progress(maps: Iterator[TimedMap], view: writers.View) -> Iterator[Tim
             yield time, saliency
 
 
+class _NoModel(UserError):
+    """A mistake that every input would meet."""
+
+
+def _predictor(request: Request) -> Predictor:
+    try:
+        return load(request.checkpoint, encoder=request.encoder)
+    except (UserError, OSError) as error:
+        raise _NoModel(explain(error)) from None
+
+
+def _predict_file(
+    path: Path,
+    targets: Sequence[outputs.Target],
+    predictor: Callable[[], Predictor],
+    request: Request,
+    options: ReadOptions,
+) -> Iterator[Path]:
+    for target in targets:  # Before the work, and not only after it.
+        target.check()
+    view = writers.View(probe(path, options), request.start, request.end, request.height)
+    overlay_height(view.source, request.height)
+    maps = predictor().stream_file(
+        view.source, view.start, view.end, stride=request.stride, front_prior=request.front_prior
+    )
+    yield from writers.write_each(targets, _with_progress(maps, view), view)
+
+
 def predict_files(request: Request, options: ReadOptions) -> Iterator[Path]:
     """Yields each output once it is whole. A bad input is reported, and raises at the end."""
     if options.audio and len(request.inputs) > 1:
         raise UserError("--audio belongs to one video. Run the inputs apart.")
-    sources = [*request.inputs, *filter(None, [options.audio])]
-    predictor = functools.cache(lambda: load(request.checkpoint, encoder=request.encoder))
+    predictor = functools.cache(lambda: _predictor(request))
     failed = []
-    for path, target in zip(request.inputs, _targets(request), strict=True):
-        loading = False
+    for path, targets in zip(request.inputs, _targets(request, options), strict=True):
         try:
-            outputs.check_target(target, sources, request.overwrite, writers.IMAGE_CONTENTS)
-            view = writers.View(probe(path, options), request.start, request.end, request.height)
-            overlay_height(view.source, request.height)
-            loading = True
-            stream = predictor().stream_file
-            loading = False
-            how = {"stride": request.stride, "front_prior": request.front_prior}
-            maps = stream(view.source, request.start, request.end, **how)
-            writers.write_maps(target, _with_progress(maps, view), view)
+            yield from _predict_file(path, targets, predictor, request, options)
         except (UserError, OSError) as error:
-            if loading or len(request.inputs) == 1:
+            if isinstance(error, _NoModel) or len(request.inputs) == 1:
                 raise
             log.error("%s", explain(error))
             failed.append(os.fspath(path))
-        else:
-            yield target
     if failed:
         raise UserError(
             f"{len(failed)} of {len(request.inputs)} inputs failed: {', '.join(failed)}"

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import flax.errors
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Float32
 
@@ -30,6 +32,7 @@ from avsal_jax.media.frames import read_frames
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.source import Source, probe
 from avsal_jax.models.base import SaliencyModel, Variables, build_model
+from avsal_jax.validation import validated
 
 _ACCELERATOR_BATCH = 8
 log = logging.getLogger(__name__)
@@ -44,22 +47,32 @@ class Prediction(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _forward(
-    model: SaliencyModel, variables: Variables, inputs: Inputs
+    model: SaliencyModel, variables: Variables, inputs: Inputs, front_share: float
 ) -> Float[Array, "B maps H W"]:
-    return model.density(model.apply(variables, inputs))  # type: ignore[arg-type]
+    def maps(front_prior: Any) -> Array:
+        logits = model.apply(variables, inputs._replace(front_prior=front_prior))
+        return model.density(logits)  # type: ignore[arg-type]
+
+    if not model.prior:
+        return maps(inputs.front_prior)
+    # Only the prior depends on the mapped argument, so the network runs once for both.
+    both = jnp.broadcast_to(jnp.array([[True], [False]]), (2, len(inputs.front_prior)))
+    frontal, even = jax.vmap(maps)(both)
+    return front_share * frontal + (1 - front_share) * even
 
 
 class Predictor:
-    def __init__(self, model: SaliencyModel, variables: Variables) -> None:
-        """`variables` include the model's pretrained ones."""
+    def __init__(self, model: SaliencyModel, variables: Variables, front_prior: float = 1) -> None:
+        """`variables` include the model's pretrained ones. `front_prior` is the default share."""
         self.model, self.variables = model, jax.device_put(variables)
+        self.front_prior = front_prior
         self._batch_size = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
 
     def stream(
         self,
         frames: Iterable[Frame],
         stride: int | None = None,
-        front_prior: bool = True,
+        front_prior: float | None = None,
         edit: Callable[[Inputs], Inputs] = lambda inputs: inputs,
     ) -> Iterator[TimedMap]:
         """Maps in the order of their times, holding only a few windows in memory.
@@ -67,35 +80,47 @@ class Predictor:
         Args:
             frames: At the height that the model needs.
             stride: Frames from one window's start to the next. By default windows abut.
-            front_prior: False leaves out the model's preference for the front.
+            front_prior: The share of viewers, 0 to 1, who favour the front. By default the
+                checkpoint's own.
             edit: Changes each window before the model sees it.
         """
         if stride is not None and stride < 1:
             raise UserError(f"The stride is {stride}, but must be at least 1 frame.")
+        share = float(self.front_prior if front_prior is None else front_prior)
+        if not 0 <= share <= 1:
+            raise UserError(f"The front prior is {share}, but must be a share from 0 to 1.")
 
         def batch_of(group: Sequence[Window[Frame]]) -> Inputs:
-            windows = [edit(window_inputs(window.frames, front_prior)) for window in group]
+            windows = [edit(window_inputs(window.frames)) for window in group]
             # One batch shape means one compilation.
             return stack_inputs(windows + windows[-1:] * (self._batch_size - len(windows)))
 
         latest = -math.inf
         groups = itertools.batched(cut_windows(frames, self.model.needs, stride), self._batch_size)
         for group, batch in ahead(((group, batch_of(group)) for group in groups), 2):
-            results = np.asarray(_forward(self.model, self.variables, batch))
+            results = self._maps(batch, share)
             for window, maps in zip(group, results, strict=False):
                 for time, saliency in zip(window.times, maps, strict=False):
                     if time > latest:  # Overlapping windows answer for some frames twice.
                         latest = time
                         yield time, saliency
 
+    def _maps(self, batch: Inputs, front_share: float) -> Float32[np.ndarray, "B maps H W"]:
+        try:
+            return np.asarray(_forward(self.model, self.variables, batch, front_share))
+        except (flax.errors.ScopeParamShapeError, flax.errors.ScopeParamNotFoundError) as error:
+            raise UserError(
+                f"The checkpoint's settings do not fit its weights ({str(error)[:200]}). "
+                "Restore its checkpoint.json."
+            ) from None
+
     def stream_file(
         self, source: Source, start: float = 0.0, end: float | None = None, **how: Any
     ) -> Iterator[TimedMap]:
         if self.model.needs.sound and source.sound_note:
             log.warning("%s", source.sound_note)
-        frames = read_frames(
-            source, self.model.needs.height, start, math.inf if end is None else end
-        )
+        needs, end = self.model.needs, math.inf if end is None else end
+        frames = read_frames(source, needs.height, start, end, "spectrogram" in needs.sound)
         return self.stream(frames, **how)
 
     def predict(
@@ -105,7 +130,7 @@ class Predictor:
         start: float = 0.0,
         end: float | None = None,
         stride: int | None = None,
-        front_prior: bool = True,
+        front_prior: float | None = None,
         **options: Any,
     ) -> Prediction:
         """Predicts where people look in a 360° video, a folder of frames or a still.
@@ -115,13 +140,14 @@ class Predictor:
             start: In seconds.
             end: In seconds.
             stride: Frames from one window's start to the next. By default windows abut.
-            front_prior: False leaves out the model's preference for the front.
+            front_prior: The share of viewers, 0 to 1, who favour the front. By default the
+                checkpoint's own.
             **options: `projection`, `stereo`, `audio` and the rest of `media.options.ReadOptions`.
 
         Raises:
             UserError: If the file cannot be read for certain. The message says what to do.
         """
-        source = probe(Path(path), ReadOptions(**options))
+        source = probe(Path(path), validated(ReadOptions, options))
         timed = self.stream_file(source, start, end, stride=stride, front_prior=front_prior)
         times, maps = zip(*timed, strict=True)
         return Prediction(np.stack(maps), np.array(times))
@@ -140,7 +166,7 @@ def predictor_for(
     model = build_model(
         settings, "float32" if checkpoint.config["train"]["precision"] == "float32" else "auto"
     )
-    return Predictor(model, checkpoint.variables | model.pretrained())
+    return Predictor(model, checkpoint.variables | model.pretrained(), checkpoint.front_prior)
 
 
 def load(

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from avsal_jax.sphere.resampling import resize_maps
 
 SUFFIXES = (".npz", ".mp4", ".csv", ".png", ".jpg", ".jpeg")
 IMAGE_INDEX = "times.csv"
-IMAGE_CONTENTS = rf"{IMAGE_INDEX}|\d{{6}}\.png"
+_IMAGE_CONTENTS = rf"{IMAGE_INDEX}|\d{{6}}\.png"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,11 @@ class View:
     start: float = 0.0
     end: float = math.inf
     height: int | None = None
+
+
+def target_at(path: Path, overwrite: bool, protected: outputs.Protected) -> outputs.Target:
+    contents = None if path.suffix.lower() in SUFFIXES else _IMAGE_CONTENTS
+    return outputs.Target(path, overwrite, protected, contents)
 
 
 def _peak_rows(maps: Iterable[TimedMap]) -> Iterator[tuple[float, ...]]:
@@ -46,7 +52,7 @@ def _peak_rows(maps: Iterable[TimedMap]) -> Iterator[tuple[float, ...]]:
             )
 
 
-def _write_images(folder: Path, maps: Iterable[TimedMap], height: int | None) -> None:
+def _write_images(folder: outputs.Target, maps: Iterable[TimedMap], height: int | None) -> None:
     """8-bit grey with peak 255, which every tool opens. The index restores times and scale."""
     with outputs.whole(folder) as scratch:
         scratch.mkdir()
@@ -59,21 +65,38 @@ def _write_images(folder: Path, maps: Iterable[TimedMap], height: int | None) ->
         outputs.write_csv(scratch / IMAGE_INDEX, ("file", "time", "peak"), rows)
 
 
-def write_maps(path: Path, maps: Iterable[TimedMap], view: View) -> None:
+def write_maps(target: outputs.Target, maps: Iterable[TimedMap], view: View) -> None:
     """By suffix: arrays, an overlay video or picture, a table of peaks, or a folder of images."""
     layers = ((time, overlay.heat_layer(saliency)) for time, saliency in maps)
-    match path.suffix.lower():
+    span = view.height, view.start, view.end
+    match target.path.suffix.lower():
         case ".npz":
-            outputs.write_npz(path, ({"saliency": one, "times": time} for time, one in maps))
+            outputs.write_npz(target, ({"saliency": one, "times": time} for time, one in maps))
         case ".csv":
             header = ("time", "rank", "azimuth", "elevation", "u", "v", "share")
-            outputs.write_csv(path, header, _peak_rows(maps))
+            outputs.write_csv(target, header, _peak_rows(maps))
         case ".mp4":
-            overlay.write_overlay(path, view.source, layers, view.height, view.start, view.end)
+            overlay.write_overlay(target, view.source, layers, *span)
         case ".png" | ".jpg" | ".jpeg":
-            height = overlay.overlay_height(view.source, view.height)
-            _, picture = next(overlay.overlaid(view.source, layers, height, view.start, view.end))
-            with outputs.whole(path) as scratch:
-                picture.to_image().save(scratch)
+            overlay.write_still_overlay(target, view.source, layers, *span)
         case _:
-            _write_images(path, maps, view.height)
+            _write_images(target, maps, view.height)
+
+
+def write_each(
+    targets: Sequence[outputs.Target], maps: Iterable[TimedMap], view: View
+) -> Iterator[Path]:
+    """Yields each path once it is written. For several, the maps wait in a temporary file."""
+    if len(targets) == 1:
+        write_maps(targets[0], maps, view)
+        yield targets[0].path
+        return
+    with tempfile.TemporaryFile() as spool:
+        times = []
+        for time, saliency in maps:
+            times.append(time)
+            np.save(spool, saliency)
+        for target in targets:
+            spool.seek(0)
+            write_maps(target, ((time, np.load(spool)) for time in times), view)
+            yield target.path

@@ -1,8 +1,10 @@
-"""Opening media files, and noticing when they are not whole."""
+"""Opening and decoding media files, and noticing when they are not whole."""
 
+import collections
 import contextlib
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,24 +13,16 @@ import av.container
 import av.stream
 
 from avsal_jax.errors import UserError
-from avsal_jax.media import mp4
+from avsal_jax.media import matroska, mp4
 
 # Playlists and scripts name other files and addresses, so only real containers are opened.
 _FORMATS = "mov,matroska,avi,mpegts,mxf,ivf,ogg,wav,w64,flac,caf,aiff,mp3,aac"
-_MATROSKA, _SEGMENT, _CLUSTER = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 _LONGEST_OGG_PAGE = 65_307
 _SLACK = 0.5  # seconds that a stream may fall short of its declared length
 
 
 def damaged(path: Path, cause: str) -> UserError:
     return UserError(f"{path} is truncated or damaged ({cause}). Copy or download it again.")
-
-
-def matroska_header(path: Path) -> bytes:
-    """What precedes the first frames of an mkv or webm file. Empty for other files."""
-    with path.open("rb") as file:
-        head = file.read(1 << 16)
-    return head.partition(_CLUSTER)[0] if head.startswith(_MATROSKA) else b""
 
 
 def _ogg_bytes(file: BinaryIO) -> int:
@@ -41,27 +35,18 @@ def _ogg_bytes(file: BinaryIO) -> int:
     return end if is_last else max(end, file.tell()) + 27
 
 
-def _declared_bytes(path: Path) -> int:
+def _declared_bytes(file: BinaryIO) -> int:
     """The least size that the container's own framing promises."""
-    with path.open("rb") as file:
-        head = file.read(28)
-        if head.startswith(b"OggS"):
-            return _ogg_bytes(file)
-        if head[4:8] == b"ftyp":
-            return max(
-                (box.end for box in mp4.file_boxes(file) if box.kind in mp4.VITAL), default=0
-            )
+    head = file.read(28)
+    if head.startswith(b"OggS"):
+        return _ogg_bytes(file)
+    if head[4:8] == b"ftyp":
+        return mp4.declared_bytes(file)
     if head.startswith((b"RF64", b"BW64")):
         return int.from_bytes(head[20:28], "little")
     if head.startswith(b"RIFF") and (size := int.from_bytes(head[4:8], "little")) < 2**31 - 1:
         return size
-    before, found, after = matroska_header(path).partition(_SEGMENT)
-    if found and after:
-        length = 9 - after[0].bit_length()
-        unknown_size = (1 << 7 * length) - 1
-        size = int.from_bytes(after[:length]) & unknown_size
-        return 0 if size == unknown_size else len(before) + len(found) + length + size
-    return 0
+    return matroska.declared_bytes(file)
 
 
 def check_file(path: Path) -> None:
@@ -70,8 +55,19 @@ def check_file(path: Path) -> None:
     size = path.stat().st_size
     if size == 0:
         raise UserError(f"{path} is empty. Copy or download it again.")
-    if size < (declared := _declared_bytes(path)):
-        raise damaged(path, f"it has {size:,} of at least {declared:,} bytes")
+    with path.open("rb") as file:
+        if size < (declared := _declared_bytes(file)):
+            raise damaged(path, f"it has {size:,} of at least {declared:,} bytes")
+        promised = mp4.promised_seconds(file)
+    if promised == math.inf:
+        raise UserError(
+            f"{path} is a fragmented mp4 without its closing index, so it may be truncated. Copy "
+            "or download it again. To use it as it is, run: ffmpeg -i IN -map 0 -c copy OUT.mp4"
+        )
+    if promised:
+        with opened(path) as container:
+            if (seconds := (container.duration or 0) / av.time_base) < promised - _SLACK:
+                raise damaged(path, f"it stops at {seconds:.1f} of {promised:.1f} s")
 
 
 @contextlib.contextmanager
@@ -110,22 +106,70 @@ def declared_end(stream: av.stream.Stream) -> float | None:
     return None
 
 
-def decoded(
-    path: Path, container: av.container.InputContainer, stream: av.stream.Stream
-) -> Iterator:
+def _frames(path: Path, stream: Any, after_seek: bool) -> Iterator[Any]:
     """The stream's frames from the current position. Raises rather than ending early."""
-    reached = None
-    for packet in container.demux(stream):
+    kind = stream.container.format.name
+    # AVI stores no times, only a chunk for each tick, which is empty where no frame is due.
+    ticks: collections.deque[int] = collections.deque()
+    reached = -math.inf
+    for packet in stream.container.demux(stream):
+        if after_seek and packet.size and not packet.is_keyframe:
+            continue
+        after_seek = False
         if packet.pts is not None:
-            end = float((packet.pts + (packet.duration or 0)) * stream.time_base)
-            reached = max(end, reached or end)
-        frames: list[Any] = packet.decode()
-        for frame in frames:
+            reached = max(reached, float((packet.pts + (packet.duration or 0)) * stream.time_base))
+        if kind == "avi" and stream.type == "video" and packet.size:
+            ticks.append(packet.dts)
+        for frame in packet.decode():
             if frame.is_corrupt:
                 raise damaged(path, f"the frame at {frame.time or 0:.1f} s does not decode")
+            if ticks:
+                frame.pts, frame.time_base = ticks.popleft(), stream.time_base
             yield frame
     promised = declared_end(stream)
     # Other containers either estimate their length or have been measured by `check_file`.
-    exact = container.format.name.startswith(("flac", "matroska", "avi", "caf", "aiff"))
-    if exact and promised and reached is not None and reached < promised - _SLACK:
+    exact = kind.startswith(("flac", "matroska", "avi", "caf", "aiff"))
+    if exact and promised and -math.inf < reached < promised - _SLACK:
         raise damaged(path, f"it stops at {reached:.1f} of {promised:.1f} s")
+
+
+def _without_holes(path: Path, frames: Iterator[Any]) -> Iterator[Any]:
+    """A jump in a Matroska file's times is a pause if the file is intact, and else lost frames."""
+    due = math.inf
+    for frame in frames:
+        if frame.time is not None and frame.time > due:
+            if (offset := matroska.first_damage(path)) is not None:
+                raise damaged(path, f"frames are missing after {due:.1f} s, at byte {offset:,}")
+            yield frame
+            yield from frames
+            return
+        due = (frame.time or 0) + 1.5 * float((frame.duration or 0) * (frame.time_base or 0))
+        yield frame
+
+
+def decoded(
+    path: Path, index: int, since: float = -math.inf, prepare: Callable[[Any], None] | None = None
+) -> Generator[Any]:
+    """The frames of stream `index`, from `since` on the container's clock or from earlier.
+
+    `prepare` may set the stream's decoder up.
+    """
+    # A seek can land late: in fragments, in MPEG-TS, or where frames take a while to refresh.
+    run_up = 0.0
+    while True:
+        with opened(path) as container:
+            stream, kind = container.streams[index], container.format.name
+            if prepare:
+                prepare(stream)
+            seeks = since - run_up > start_of(stream) and kind != "avi"
+            if seeks:
+                container.seek(int((since - run_up) / stream.time_base), stream=stream)
+            frames = _frames(path, stream, seeks)
+            if kind.startswith("matroska"):
+                frames = _without_holes(path, frames)
+            first = next(frames, None)
+            if not seeks or (first and first.time is not None and first.time <= since):
+                yield from [first] if first else []
+                yield from frames
+                return
+        run_up = 4 * run_up + 1

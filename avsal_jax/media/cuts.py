@@ -1,33 +1,80 @@
 """Finding scene cuts in a stream of pictures."""
 
+import collections
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import UInt8
 
-_SHORTEST_SHOT = 0.5  # seconds; a strobe light is not a series of shots
+SURROUNDINGS = 0.5  # seconds before and after a frame that tell whether it starts a shot
+_SHORTEST_SHOT = 0.2  # seconds
 _NOTICEABLE = 24  # of 255, in some colour channel
+_LEAST_CHANGE = 0.35  # The share of the picture that a cut changes, beyond what motion does.
+_REPEAT = 0.02  # A frame that changes less than this repeats the one before.
+
+type Picture = UInt8[np.ndarray, "H W 3"]
 
 
-class CutDetector:
-    """A cut changes much of the picture at once, and far more than the frames before it did."""
+class _Seen(NamedTuple):
+    time: float
+    picture: Picture
+    band: np.ndarray
+    change: float
 
-    def __init__(self) -> None:
-        self._previous: np.ndarray | None = None
-        self._usual_change = 0.0
-        self._last_cut = -np.inf
 
-    def is_cut(self, time: float, picture: UInt8[np.ndarray, "H W 3"]) -> bool:
-        # The middle rows hold most of the sphere and nearly all that is filmed.
-        height = len(picture)
-        step = max(height // 64, 1)
-        band = picture[height // 4 : height - height // 4 : step, ::step].astype(np.int16)
-        previous, self._previous = self._previous, band
-        if previous is None:
-            return False
-        moved = np.abs(band - previous) > _NOTICEABLE
-        change = float((moved[..., 0] | moved[..., 1] | moved[..., 2]).mean())
-        sudden = change > 0.35 + self._usual_change
-        self._usual_change += 0.5 * (change - self._usual_change)
-        if not sudden or time - self._last_cut < _SHORTEST_SHOT:
-            return False
-        self._last_cut = time
-        return True
+def _band(picture: Picture) -> np.ndarray:
+    """The middle rows, which hold most of the sphere and nearly all that is filmed."""
+    height = len(picture)
+    step = max(height // 64, 1)
+    return picture[height // 4 : height - height // 4 : step, ::step].astype(np.int16)
+
+
+def _change(first: np.ndarray, second: np.ndarray) -> float:
+    moved = np.abs(first - second) > _NOTICEABLE
+    return float((moved[..., 0] | moved[..., 1] | moved[..., 2]).mean())
+
+
+def _usual_change(frames: Sequence[_Seen]) -> float:
+    """Leaves repeated frames out, since they would make a steady pan look sudden."""
+    changes = [frame.change for frame in frames if frame.change > _REPEAT]
+    return float(np.median(changes)) if len(changes) > 2 else 0.0  # Two are a flash.
+
+
+def _starts_shot(before: Sequence[_Seen], after: Sequence[_Seen]) -> bool:
+    """Whether `after[0]` changes much of the picture, at once and for good."""
+    first = after[0]
+    if first.change < _LEAST_CHANGE:
+        return False
+    if min(first.time - before[0].time, after[-1].time - before[-1].time) < _SHORTEST_SHOT:
+        return False
+    least = _LEAST_CHANGE + _usual_change(before)
+    if first.change < max(least, 1.3 * _usual_change(after[1:])):
+        return False
+    # After a flash, the picture comes back.
+    pairs = itertools.product(reversed(before), after)
+    return all(_change(old.band, new.band) > 0.75 * least for old, new in pairs)
+
+
+def with_cuts(pictures: Iterable[tuple[float, Picture]]) -> Iterator[tuple[float, bool, Picture]]:
+    """(time, whether a shot starts here, picture). It reads `SURROUNDINGS` ahead."""
+    before: collections.deque[_Seen] = collections.deque()
+    after: collections.deque[_Seen] = collections.deque()
+
+    def decide() -> tuple[float, bool, Picture]:
+        while len(before) > 3 and before[0].time < after[0].time - SURROUNDINGS - 1e-3:
+            before.popleft()
+        is_cut = after[0].change > _LEAST_CHANGE and _starts_shot(list(before), list(after))
+        before.append(after.popleft())
+        return before[-1].time, is_cut, before[-1].picture
+
+    previous = None
+    for time, picture in pictures:
+        while len(after) > 2 and time > after[0].time + SURROUNDINGS + 1e-3:
+            yield decide()
+        band = _band(picture)
+        after.append(_Seen(time, picture, band, 0 if previous is None else _change(previous, band)))
+        previous = band
+    while after:
+        yield decide()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Generator, Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -10,22 +9,28 @@ from avsal_jax import outputs
 from avsal_jax.background import ahead
 from avsal_jax.errors import UserError
 from avsal_jax.inputs import Frame
-from avsal_jax.media import pictures
-from avsal_jax.media.cuts import CutDetector
-from avsal_jax.media.geometry import Flattener
+from avsal_jax.media import cuts, pictures
+from avsal_jax.media.flattening import Flattener
 from avsal_jax.media.listening import Listener, silence
 from avsal_jax.media.source import Source
 from avsal_jax.sphere.grid import Grid
 from avsal_jax.sphere.sound import energy_map
 
+# Raise it whenever a file would give other frames, so that built datasets decode theirs again.
+READING_VERSION = 2
+
 
 def read_frames(
-    source: Source, height: int, start: float = 0.0, end: float = math.inf
+    source: Source, height: int, start: float = 0.0, end: float = math.inf, spectrogram: bool = True
 ) -> Generator[Frame]:
-    """Streams frames, `height` × 2 `height`, from `start` to before `end` seconds."""
+    """Streams frames, `height` × 2 `height`, from `start` to before `end` seconds.
+
+    Without `spectrogram`, the log-mel is that of silence.
+    """
     if not 0 <= start < end:
         raise UserError(f"The start ({start} s) must be at least 0 and before the end ({end} s).")
-    return _with_sound(source, ahead(_flattened(source, height, start, end), 8), start)
+    listener = Listener(source.sound, start, spectrogram) if source.sound else None
+    return _frames(source, listener, height, start, end)
 
 
 def _flattened(
@@ -36,22 +41,25 @@ def _flattened(
         yield time, np.ascontiguousarray(flatten(frame).to_ndarray())
 
 
-def _with_sound(
-    source: Source, flattened: Iterator[tuple[float, np.ndarray]], start: float
+def _frames(
+    source: Source, listener: Listener | None, height: int, start: float, end: float
 ) -> Generator[Frame]:
-    listener = Listener(source.sound, start) if source.sound else None
-    cuts, quiet, time = CutDetector(), silence(), None
-    for time, picture in flattened:
-        sound = listener.at(time) if listener else quiet
-        yield Frame(time, cuts.is_cut(time, picture), picture, *sound)
-    if time is None:
+    # With its surroundings, a span has the cuts of a whole run.
+    margin = 1.2 * cuts.SURROUNDINGS
+    flattened = ahead(_flattened(source, height, max(start - margin, 0), end + margin), 8)
+    quiet, is_empty = silence(), True
+    for time, cut, picture in cuts.with_cuts(flattened):
+        if start <= time + pictures.TOLERANCE < end:
+            is_empty = False
+            yield Frame(time, cut, picture, *(listener.at(time) if listener else quiet))
+    if is_empty:
         raise UserError(
             f"{source.path} has no frame in the span from {start} s on; it is "
             f"{source.pictures.duration or 0:.2f} s long. Change --start or --end."
         )
 
 
-def write_features(frames: Iterator[Frame], path: Path) -> None:
+def write_features(frames: Iterator[Frame], destination: outputs.Destination) -> None:
     """Writes `frames`, `aem`, `mel` and `times` for every frame."""
     rows = (
         {
@@ -62,4 +70,4 @@ def write_features(frames: Iterator[Frame], path: Path) -> None:
         }
         for frame in frames
     )
-    outputs.write_npz(path, rows)
+    outputs.write_npz(destination, rows)

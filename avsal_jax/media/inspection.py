@@ -50,6 +50,12 @@ def as_text(summary: dict[str, Any]) -> str:
     }
     if summary["rotation"]:
         lines["rotation"] = "{rotation}° anticlockwise (tagged)".format_map(summary)
+    if summary["mirrored"]:
+        lines["mirrored"] = "left and right are swapped (tagged)"
+    if any(summary["pose"]):
+        lines["pose"] = "levelled by yaw {:g}°, pitch {:g}°, roll {:g}° (tagged)".format(
+            *summary["pose"]
+        )
     if summary["rate"]:
         length = f" for {summary['duration']:.2f} s" if summary["duration"] else ""
         basis = "given" if summary["kind"] == "frames" else "frames go by their timestamps"

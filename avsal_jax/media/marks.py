@@ -1,12 +1,12 @@
 """Gaze and sound direction as layers for the overlay, to check a recording by eye."""
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
+from avsal_jax import outputs
 from avsal_jax.inputs import Frame
 from avsal_jax.media.frames import read_frames
 from avsal_jax.media.overlay import Layer, write_overlay
@@ -38,9 +38,13 @@ def _draw(frame: Frame, points: Float[np.ndarray, "viewers 2"]) -> Layer:
 
 
 def write_marked(
-    path: Path, source: Source, gaze: Float[np.ndarray, "N viewers 2"] | None, height: int | None
+    destination: outputs.Destination,
+    source: Source,
+    gaze: Float[np.ndarray, "N viewers 2"] | None,
+    height: int | None,
 ) -> None:
     """Writes the video with a green dot for each viewer and a blue ring at the sound."""
     points = itertools.repeat(np.zeros((0, 2))) if gaze is None else gaze
-    frames = zip(read_frames(source, 16), points, strict=False)
-    write_overlay(path, source, ((frame.time, _draw(frame, own)) for frame, own in frames), height)
+    frames = zip(read_frames(source, 16, spectrogram=False), points, strict=False)
+    layers = ((frame.time, _draw(frame, own)) for frame, own in frames)
+    write_overlay(destination, source, layers, height)

@@ -1,12 +1,13 @@
 """The mp4 boxes for 360° media that FFmpeg does not read or write."""
 
 import io
+import math
 import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-VITAL = (b"moov", b"mdat", b"moof")
+_VITAL = (b"moov", b"mdat", b"moof")
 _TO_SAMPLE_ENTRY = (b"mdia", b"minf", b"stbl", b"stsd")
 _SPHERICAL_V1 = bytes.fromhex("ffcc8263f8554a938814587a02521fdd")
 _SPHERICAL_XML = (
@@ -19,6 +20,8 @@ _SPHERICAL_XML = (
     b"<GSpherical:ProjectionType>equirectangular</GSpherical:ProjectionType>"
     b"</rdf:SphericalVideo>"
 )
+# FFmpeg writes this comment into moov, and the 360° tags then take its place.
+ROOM_FOR_TAGS = " " * 1024
 _SA3D = struct.Struct(">BBIBBI")
 
 
@@ -30,13 +33,24 @@ class Box(NamedTuple):
 
 
 class SpatialAudio(NamedTuple):
-    """An SA3D box. `channels[n]` is the track's channel that holds ambisonic channel n."""
+    """An SA3D box."""
 
     channels: tuple[int, ...] = (0, 1, 2, 3)
     order: int = 1
     head_locked: bool = False
     ordering: int = 0
     normalisation: int = 0
+
+    @property
+    def picks(self) -> tuple[int, ...]:
+        """The track's channels that hold W, Y, Z and X.
+
+        The specification's examples disagree. Without head-locked stereo, the map says where each
+        ambisonic channel lies. With it, the map says what each channel holds, as FFmpeg reads it.
+        """
+        if self.head_locked:
+            return tuple(self.channels.index(held) for held in range(4) if held in self.channels)
+        return self.channels[:4]
 
     def to_box(self) -> bytes:
         fields = self.head_locked << 7, self.order, self.ordering, self.normalisation
@@ -74,15 +88,65 @@ def _tracks(file: BinaryIO) -> Iterator[list[Box]]:
             yield path + list(file_boxes(file, path[-1].body + 8, path[-1].end))[:1]
 
 
+def _is_mp4(file: BinaryIO) -> bool:
+    file.seek(4)
+    return file.read(4) in (b"ftyp", b"moov", b"mdat", b"wide", b"free")
+
+
+def _contents(file: BinaryIO, box: Box) -> bytes:
+    file.seek(box.body)
+    return file.read(min(box.end - box.body, 1 << 20))
+
+
+def _indexed_end(file: BinaryIO, sidx: Box) -> int:
+    """Where the fragments that a segment index lists end."""
+    body = _contents(file, sidx)
+    width = 8 if body[:1] == b"\1" else 4
+    offset, entries = body[12 + width : 12 + 2 * width], body[16 + 2 * width :]
+    sizes = (int.from_bytes(entries[at : at + 4]) % 2**31 for at in range(0, len(entries), 12))
+    return sidx.end + int.from_bytes(offset) + sum(sizes)
+
+
+def declared_bytes(file: BinaryIO) -> int:
+    boxes = list(file_boxes(file))
+    ends = [box.end for box in boxes if box.kind in _VITAL]
+    return max(ends + [_indexed_end(file, box) for box in boxes if box.kind == b"sidx"], default=0)
+
+
+def promised_seconds(file: BinaryIO) -> float:
+    """How long a fragmented file must last to be whole.
+
+    It is 0 where the file's framing already tells, and infinite where nothing does.
+    """
+    boxes = {box.kind: box for box in file_boxes(file)} if _is_mp4(file) else {}
+    if not {b"moov", b"moof"} <= boxes.keys() or boxes.keys() & {b"mfra", b"sidx", b"styp"}:
+        return 0.0
+    for extends in _children(file, boxes[b"moov"], b"mvex"):
+        headers = _children(file, boxes[b"moov"], b"mvhd") + _children(file, extends, b"mehd")
+        if len(headers) == 2:
+            movie, length = (_contents(file, box) for box in headers)
+            ticks_a_second = int.from_bytes(movie[20:24] if movie[:1] == b"\1" else movie[12:16])
+            return int.from_bytes(length[4:]) / max(ticks_a_second, 1) or math.inf
+    return math.inf
+
+
+def _track(file: BinaryIO, number: int) -> list[Box]:
+    tracks = list(_tracks(file)) if _is_mp4(file) else []
+    return tracks[number] if number < len(tracks) else []
+
+
 def sample_entry(path: Path, track: int) -> bytes:
     """The description of a track, which holds its 360° boxes. Empty if the file is no mp4."""
     with path.open("rb") as file:
-        if file.read(8)[4:] not in (b"ftyp", b"moov", b"mdat", b"wide", b"free"):
-            return b""
-        for *_, entry in list(_tracks(file))[track : track + 1]:
-            file.seek(entry.start)
-            return file.read(min(entry.end - entry.start, 1 << 20))
-    return b""
+        return b"".join(_contents(file, entry) for entry in _track(file, track)[-1:])
+
+
+def spherical_v1(path: Path, track: int) -> bytes:
+    """The XML of a track's Spherical Video V1 tag. Empty if it has none."""
+    with path.open("rb") as file:
+        boxes = [box for trak in _track(file, track)[1:2] for box in _children(file, trak, b"uuid")]
+        bodies = [_contents(file, box) for box in boxes]
+    return b"".join(body for body in bodies if body.startswith(_SPHERICAL_V1))
 
 
 def spatial_audio(entry: bytes) -> SpatialAudio | None:
@@ -103,7 +167,7 @@ def _box(kind: bytes, *parts: bytes) -> bytes:
 def append_box(path: Path, track: int, box: bytes, depth: int | None = None) -> None:
     """Adds `box` to a track's sample entry, or to the box at `depth` on the way there.
 
-    The file's moov must come last, as FFmpeg leaves it, so that no media moves.
+    All that follows moves, so no media may come after the file's moov.
     """
     with path.open("r+b") as file:
         parents = list(_tracks(file))[track][:depth]
@@ -117,12 +181,27 @@ def append_box(path: Path, track: int, box: bytes, depth: int | None = None) -> 
 
 
 def tag_as_sphere(path: Path, sound: SpatialAudio | None) -> None:
-    """Marks track 0 as a mono equirectangular sphere, and track 1 as `sound`."""
-    version = bytes(4)
-    projection = _box(b"proj", _box(b"prhd", version, bytes(12)), _box(b"equi", version, bytes(16)))
-    header = _box(b"svhd", version, b"avsal_jax\0")
-    append_box(path, 0, _box(b"st3d", version, b"\0") + _box(b"sv3d", header, projection))
-    # Some players know only the first version of the metadata.
-    append_box(path, 0, _box(b"uuid", _SPHERICAL_V1, _SPHERICAL_XML), depth=2)
-    if sound:
-        append_box(path, 1, sound.to_box())
+    """Marks track 0 as a mono equirectangular sphere, and track 1 as `sound`.
+
+    The tags replace the comment `ROOM_FOR_TAGS`, so moov can come first and no media moves.
+    """
+    with path.open("r+b") as file:
+        (old,) = (box for box in file_boxes(file) if box.kind == b"moov")
+        (comment,) = _children(file, old, b"udta")
+        file.seek(old.body)
+        movie = path.with_suffix(".moov")
+        movie.write_bytes(_box(b"moov", file.read(comment.start - old.body)))
+
+        version = bytes(4)
+        pose, bounds = _box(b"prhd", version, bytes(12)), _box(b"equi", version, bytes(16))
+        sphere = _box(b"svhd", version, b"avsal_jax\0") + _box(b"proj", pose, bounds)
+        append_box(movie, 0, _box(b"st3d", version, b"\0") + _box(b"sv3d", sphere))
+        # Some players know only the first version of the metadata.
+        append_box(movie, 0, _box(b"uuid", _SPHERICAL_V1, _SPHERICAL_XML), depth=2)
+        if sound:
+            append_box(movie, 1, sound.to_box())
+
+        spare = old.end - old.start - movie.stat().st_size
+        file.seek(old.start)
+        file.write(movie.read_bytes() + _box(b"free", bytes(spare - 8)))
+        movie.unlink()

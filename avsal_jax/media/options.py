@@ -1,51 +1,48 @@
 """What a user can say about a file that the file does not say itself."""
 
 import dataclasses
-import math
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from avsal_jax.errors import UserError, unknown
+from avsal_jax.errors import UserError
+from avsal_jax.validation import Count, Finite, Positive
 
-CHOICES = {
-    "projection": ("equirectangular", "eac", "cubemap"),
-    "stereo": ("mono", "top-bottom", "left-right", "detect"),
-    "audio_format": ("ambix", "fuma", "n3d", "youtube-5.1", "plain"),
+Projection = Literal["equirectangular", "eac", "cubemap"]
+Stereo = Literal["mono", "top-bottom", "left-right", "detect"]
+AudioFormat = Literal["ambix", "fuma", "n3d", "tbe", "youtube-5.1", "plain", "none"]
+
+
+HELP = {
+    "projection": "how the picture shows the sphere",
+    "stereo": "how two eyes share the picture",
+    "fps": "the frame rate of a folder of frames",
+    "audio": "a file that replaces the video's sound",
+    "audio_format": "the channels' convention; plain has no direction",
+    "audio_channels": "the channels that hold W, Y, Z and X, from 0, as in 1,2,0,3",
+    "audio_track": "which audio track, from 0",
+    "audio_offset": "seconds by which to delay the sound",
+    "audio_yaw": "the azimuth that the microphone faces, in degrees",
 }
-
-
-def _option(description: str, kind: type) -> Any:
-    return dataclasses.field(default=None, metadata={"help": description, "type": kind})
 
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
     """Each is a flag of `avsal`, a keyword of `predict` and a key of dataset.toml's [media]."""
 
-    projection: str | None = _option("how the picture shows the sphere", str)
-    stereo: str | None = _option("how two eyes share the picture", str)
-    fps: float | None = _option("the frame rate of a folder of frames", float)
-    audio: Path | None = _option("a file that replaces the video's sound", Path)  # noqa: RUF009
-    audio_format: str | None = _option("the channels' convention; plain has no direction", str)
-    audio_track: int | None = _option("which audio track, from 0", int)
-    audio_offset: float | None = _option("seconds by which to delay the sound", float)
-    audio_yaw: float | None = _option("the azimuth that the microphone faces, in degrees", float)
+    projection: Projection | None = None
+    stereo: Stereo | None = None
+    fps: Positive | None = None
+    audio: Path | None = None
+    audio_format: AudioFormat | None = None
+    audio_channels: tuple[Count, Count, Count, Count] | None = None
+    audio_track: Count | None = None
+    audio_offset: Finite | None = None
+    audio_yaw: Finite | None = None
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            given, label = getattr(self, field.name), field.name.replace("_", " ")
-            if given is None:
-                continue
-            try:
-                value = field.metadata["type"](given)
-            except (TypeError, ValueError):
-                raise UserError(f"The {label} must be a number, but is {given!r}.") from None
-            if field.name in CHOICES:
-                value = value.lower()
-                if value not in CHOICES[field.name]:
-                    raise unknown(label, value, CHOICES[field.name])
-            if isinstance(value, float) and not math.isfinite(value):
-                raise UserError(f"The {label} must be finite, but is {value}.")
-            object.__setattr__(self, field.name, value)
-        if self.fps is not None and self.fps <= 0:
-            raise UserError(f"The fps must be above 0, but is {self.fps}.")
+        if self.audio_channels and len(set(self.audio_channels)) < 4:
+            raise UserError(
+                f"The audio channels {self.audio_channels} must be four different ones."
+            )
+        if self.audio_channels and self.audio_format in ("plain", "none"):
+            raise UserError(f"The audio format {self.audio_format} has no W, Y, Z and X to name.")

@@ -1,21 +1,23 @@
 """Drawing maps and marks over a video."""
 
 import functools
+import io
 import math
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from pathlib import Path
 
 import av
 import av.filter
 import numpy as np
 from jaxtyping import Float, UInt8
+from PIL import PngImagePlugin
 
+from avsal_jax import outputs
 from avsal_jax.background import ahead
 from avsal_jax.errors import UserError
 from avsal_jax.inputs import nearest_in_time
-from avsal_jax.media import pictures
-from avsal_jax.media.geometry import Flattener
+from avsal_jax.media import colour, pictures, tags
+from avsal_jax.media.flattening import Flattener
 from avsal_jax.media.source import Source
 from avsal_jax.media.writing import write_video
 
@@ -81,12 +83,16 @@ class _Compositor:
         if layer is not self._layer:
             small = av.VideoFrame.from_ndarray(layer, format="rgba")
             self._layer = layer
-            self._scaled = small.reformat(picture.width, picture.height, "yuva420p")
+            self._scaled = small.reformat(
+                picture.width, picture.height, "yuva420p", dst_colorspace="ITU709"
+            )
         for source, frame in ((self._under, picture), (self._over, self._scaled)):
             frame.pts, frame.time_base = self._count, Fraction(1)
             source.push(frame)
         self._count += 1
-        return self._graph.vpull()
+        blended = self._graph.vpull()
+        colour.tag_as_sdr(blended, picture)
+        return blended
 
 
 def overlaid(
@@ -106,7 +112,7 @@ def overlaid(
 
 
 def write_overlay(
-    path: Path,
+    destination: outputs.Destination,
     source: Source,
     layers: Iterable[tuple[float, Layer]],
     height: int | None = None,
@@ -116,4 +122,27 @@ def write_overlay(
     """Writes the video under `layers`, with its sound and 360° tags."""
     height = overlay_height(source, height)
     frames = ahead(overlaid(source, ahead(layers, 4), height, start, end), 4)
-    write_video(path, frames, height, source.pictures.rate or 1.0, source.sound, start)
+    write_video(destination, frames, height, source.pictures.rate or 1.0, source.sound, start)
+
+
+def write_still_overlay(
+    target: outputs.Target,
+    source: Source,
+    layers: Iterable[tuple[float, Layer]],
+    height: int | None = None,
+    start: float = 0.0,
+    end: float = math.inf,
+) -> None:
+    """Writes the first picture under its layer, as a PNG or JPEG that viewers show as a sphere."""
+    _, picture = next(overlaid(source, layers, overlay_height(source, height), start, end))
+    image, profile = picture.to_image(), source.pictures.tags.get("ICC")
+    xmp = tags.photo_sphere_xmp(*image.size)
+    # Writing to a file itself, Pillow does not notice a full disk.
+    encoded = io.BytesIO()
+    if target.path.suffix.lower() == ".png":
+        texts = PngImagePlugin.PngInfo()
+        texts.add_itxt("XML:com.adobe.xmp", xmp)
+        image.save(encoded, "PNG", pnginfo=texts, icc_profile=profile)
+    else:
+        image.save(encoded, "JPEG", quality=90, xmp=xmp, icc_profile=profile)
+    outputs.write_bytes(target, encoded.getvalue())

@@ -18,7 +18,28 @@ class Look(enum.Enum):
     TOP_BOTTOM = "its top and bottom halves match"
     LEFT_RIGHT = "its left and right halves match"
     FISHEYE = "it shows circles on black"
+    TORN = "its left and right edges plainly do not meet"
     FLAT = "its left and right edges do not meet"
+    MISSHAPEN = "its shape is not a whole sphere's"
+
+
+class Shape(enum.Enum):
+    """The less a picture is shaped like a sphere, the more it must look like one."""
+
+    TWO_TO_ONE = enum.auto()
+    WIDESCREEN = enum.auto()
+    SQUARISH = enum.auto()
+    STRIP = enum.auto()
+
+
+def shape_of(aspect: float, is_one_of_two: bool) -> Shape:
+    """From the stored width over the height. Two eyes are often squeezed into the room of one."""
+    if abs(aspect - 2) < 0.05:
+        return Shape.TWO_TO_ONE
+    low, high = (0.85, 4.6) if is_one_of_two else (1.7, 2.3)
+    if low < aspect < high:
+        return Shape.WIDESCREEN
+    return Shape.SQUARISH if 0.95 < aspect < low else Shape.STRIP
 
 
 def _difference(first: np.ndarray, second: np.ndarray) -> float:
@@ -47,39 +68,65 @@ def _circles_on_black(grey: Grey) -> bool:
     )
 
 
-def judge(grey: Grey, aspect: float, one_eye: bool) -> Look:
+def _continuity(first: np.ndarray, second: np.ndarray) -> float:
+    """How well the lines that cross one column go on in another. Faint lines count too."""
+    a, b = (np.tanh((column[2:] - column[:-2]) / 8) for column in (first, second))
+    return float((a * b).mean() / (np.sqrt((a * a).mean() * (b * b).mean()) + 0.01))
+
+
+def _between_bars(lines: np.ndarray) -> bool:
+    outermost = lines[[0, 1, -2, -1]]
+    return bool(np.ptp(outermost) < 3 and outermost.mean() < 20)
+
+
+def _seam_and_poles(grey: Grey, shape: Shape) -> Look:
+    left, right = grey[:, 0], grey[:, -1]
+    seam = _difference(left, right)
+    step = (seam + 1) / (max(_difference(left, grey[:, 1]), _difference(right, grey[:, -2])) + 1)
+    unrelated = seam / (_difference(grey, np.roll(grey, 128, axis=1)) + 1)
+    continuity = _continuity(left, right)
+    detail = np.abs(np.diff(grey, axis=1)).mean(axis=1)
+
+    # Black bars meet at the seam of any picture, or close its poles.
+    edges_match = unrelated < 0.27 and not _between_bars(grey.T)
+    lines_go_on = continuity > 0.45 and step < 4
+    poles_close = max(detail[0], detail[-1]) < 0.25 * (detail[32:96].mean() + 0.5)
+    poles_close &= not _between_bars(grey)
+    match shape:
+        case Shape.TWO_TO_ONE:
+            is_panorama = edges_match or lines_go_on or (poles_close and step < 1.8)
+        case Shape.WIDESCREEN:
+            is_panorama = edges_match + lines_go_on + poles_close >= 2
+        case Shape.SQUARISH:
+            is_panorama = edges_match and poles_close and lines_go_on and step < 1.8
+        case Shape.STRIP:
+            return Look.MISSHAPEN
+    if is_panorama:
+        return Look.PANORAMA
+    return Look.TORN if step > 4 and unrelated > 0.35 and not lines_go_on else Look.FLAT
+
+
+def judge(grey: Grey, shape: Shape, one_eye: bool) -> Look:
     """What a picture looks like.
 
     Args:
         grey: The picture, 0..255.
-        aspect: Its stored width over its height.
+        shape: As it is stored.
         one_eye: Whether the stereo layout is settled already.
     """
     # Black, a fade, or a few words on a plain ground.
     if np.percentile(np.abs(grey - np.median(grey)), 80) < 3:
         return Look.BLANK
-    two_to_one = abs(aspect - 2) < 0.05
-
-    seam = _difference(grey[:, 0], grey[:, -1])
-    neighbours = max(_difference(grey[:, 0], grey[:, 1]), _difference(grey[:, -1], grey[:, -2]))
-    step = (seam + 1) / (neighbours + 1)
-    unrelated = seam / (_difference(grey, np.roll(grey, 128, axis=1)) + 1)
-    spread = np.abs(grey - grey.mean(axis=1, keepdims=True)).mean(axis=1)
-    open_poles = max(spread[0], spread[-1]) > 0.25 * (spread[32:96].mean() + 1)
-    torn = (step > 1.8 and unrelated > 0.35) if two_to_one else (step > 1.3 and unrelated > 0.2)
-    side_bars = np.ptp(grey[:, [0, 1, -2, -1]]) < 3 and grey[:, 0].mean() < 20
-
     if _circles_on_black(grey):
         return Look.FISHEYE
+    look = _seam_and_poles(grey, shape)
     if not one_eye:
         stacked = _likeness(grey[:64], grey[64:])
         beside = _likeness(grey[:, :128], grey[:, 128:])
         # A symmetric room repeats after half a turn too, and a test pattern repeats both ways.
         if stacked > 0.7 and stacked > beside:
             return Look.TOP_BOTTOM if beside < 0.9 else Look.PANORAMA
-        if beside > (0.9 if two_to_one and not torn else 0.7) and stacked < 0.9:
+        is_room = shape == Shape.TWO_TO_ONE and look == Look.PANORAMA
+        if beside > (0.9 if is_room else 0.7) and stacked < 0.9:
             return Look.LEFT_RIGHT
-    squarish = aspect < 1.6 and not one_eye
-    if (torn and step > 4) or (open_poles and (torn or side_bars or squarish)):
-        return Look.FLAT
-    return Look.PANORAMA
+    return look

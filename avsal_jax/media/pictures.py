@@ -5,6 +5,8 @@ import itertools
 import math
 import os
 import re
+import struct
+import warnings
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
@@ -17,12 +19,19 @@ from PIL import Image, ImageOps
 from avsal_jax.errors import UserError
 from avsal_jax.media import containers
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif")
+_HEIF_SUFFIXES = (".heic", ".heif")
+_LINEAR_SUFFIXES = (".exr", ".hdr")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif"),
+    *_HEIF_SUFFIXES,
+    *_LINEAR_SUFFIXES,
+)
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".m4v", ".avi", ".ts", ".mts", ".mxf")
 # Two 8K eyes side by side are 16,384 wide. Pillow refuses more pixels than 179 million.
 MOST_PIXELS = 170_000_000
 LONGEST_SIDE = 18_432
-_TOLERANCE = 1e-4  # seconds
+TOLERANCE = 1e-4  # seconds
+_MOST_STUMBLES = 3  # frames in a row whose timestamps fail to rise
 # More than FFmpeg would choose, so that frames are still being decoded while one is shrunk.
 _DECODER_THREADS = min(2 * (os.cpu_count() or 1) + 2, 16)
 
@@ -41,7 +50,8 @@ class Pictures:
         origin: The first frame's time on the container's clock.
         files: The images of a folder or a still.
         rotation: Degrees anticlockwise by which a video asks to be turned.
-        tags: What FFmpeg read about the video, as raw structs by name; or an image's "XMP".
+        mirrored: Whether it asks for left and right to be swapped before that.
+        tags: What FFmpeg read about a video, as raw structs by name; or an image's "XMP" and "ICC".
     """
 
     path: Path
@@ -55,6 +65,7 @@ class Pictures:
     stream: int = 0
     files: tuple[Path, ...] = ()
     rotation: int = 0
+    mirrored: bool = False
     tags: dict[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
 
 
@@ -100,21 +111,47 @@ def _check_size(path: Path, width: int, height: int) -> None:
         )
 
 
+def _linear_light(path: Path) -> UserError:
+    return UserError(
+        f"{path} holds linear light as floats or 32-bit integers, which has no set brightness. "
+        "Tone-map it as viewers will see it, and save it as JPEG or PNG."
+    )
+
+
 def open_image(path: Path, least_width: int | None = None) -> Image.Image:
     """The upright image. A JPEG may come smaller than stored, but not below `least_width`."""
     containers.check_file(path)
+    if path.suffix.lower() in _LINEAR_SUFFIXES:
+        raise _linear_light(path)
+    if path.suffix.lower() in _HEIF_SUFFIXES:
+        import pi_heif
+
+        pi_heif.register_heif_opener()
+    # Pillow warns from half of our own limit on.
+    quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
     try:
-        with Image.open(path) as image:
+        with quiet, Image.open(path) as image:
             _check_size(path, *image.size)
             if least_width:
                 image.draft(None, (least_width, least_width))
-            upright = ImageOps.exif_transpose(image)
-    except (OSError, Image.DecompressionBombError) as error:
+            return ImageOps.exif_transpose(image)
+    except UserError:
+        raise
+    except (OSError, ValueError, EOFError, Image.DecompressionBombError) as error:
+        is_tiff = path.suffix.lower() in (".tif", ".tiff")
+        floats = " A TIFF of floats must be tone-mapped first." if is_tiff else ""
         raise UserError(
-            f"{path} cannot be read as an image ({error}). Save it again as JPEG or PNG, "
+            f"{path} cannot be read as an image ({error}).{floats} Save it again as JPEG or PNG, "
             f"with at most {MOST_PIXELS:,} pixels."
         ) from None
-    return upright
+
+
+def _rgb(path: Path, image: Image.Image) -> np.ndarray:
+    if image.mode in ("F", "I"):
+        raise _linear_light(path)
+    if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey, not scale it.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return np.asarray(image.convert("RGB"))
 
 
 def _video_stream(path: Path, container: av.container.InputContainer) -> av.VideoStream:
@@ -133,7 +170,8 @@ def _video_stream(path: Path, container: av.container.InputContainer) -> av.Vide
 
 def _of_images(path: Path, kind: str, files: list[Path]) -> Pictures:
     first, codec = open_image(files[0]), files[0].suffix[1:].lower()
-    tags = {"XMP": first.info.get("xmp", b"")}
+    profile = first.info.get("icc_profile") if first.mode.startswith("RGB") else None
+    tags = {"XMP": first.info.get("xmp") or b"", "ICC": profile or b""}
     return Pictures(path, kind, *first.size, codec, files=tuple(files), tags=tags)
 
 
@@ -149,67 +187,83 @@ def find_pictures(path: Path, fps: float | None) -> Pictures:
         return dataclasses.replace(found, rate=fps, duration=len(files) / fps)
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return _of_images(path, "still", [path])
+    return _of_video(path)
+
+
+def _orientation(matrix: bytes | None) -> tuple[int, bool]:
+    """A display matrix as degrees anticlockwise, and whether a mirroring comes before them."""
+    a, b, _, c, d = struct.unpack_from("5i", matrix) if matrix else (1, 0, 0, 0, 1)
+    # A mirroring changes only the first row, so the second tells the turn.
+    return round(math.degrees(math.atan2(c, d))) % 360, a * d < b * c
+
+
+def _of_video(path: Path) -> Pictures:
     containers.check_file(path)
     with containers.opened(path) as container:
         stream = _video_stream(path, container)
         _check_size(path, stream.cctx.width, stream.cctx.height)
-        first = next(containers.decoded(path, container, stream), None)
-        if first is None:
-            raise containers.damaged(path, "no frame decodes")
-        origin = 0.0 if container.format.name == "avi" else first.time or 0.0
+        index, codec = stream.index, stream.cctx.name
         end = containers.declared_end(stream) or (container.duration or 0) / av.time_base
-        return Pictures(
-            path,
-            "video",
-            first.width,
-            first.height,
-            stream.cctx.name,
-            rate=float(stream.average_rate or stream.guessed_rate or 0),
-            duration=end - origin if end > origin else None,
-            origin=origin,
-            stream=stream.index,
-            rotation=round(first.rotation) % 360,
-            tags={kind.name: bytes(data) for kind, data in first.side_data.items()},
-        )
+        rates = [stream.average_rate, stream.guessed_rate]
+        if container.format.name == "avi":  # Its average counts the empty chunks too.
+            rates.reverse()
+        rate = float(rates[0] or rates[1] or 0)
+    first = next(containers.decoded(path, index), None)
+    if first is None:
+        raise containers.damaged(path, "no frame decodes")
+    origin = first.time or 0.0
+    tags = {kind.name: bytes(data) for kind, data in first.side_data.items()}
+    rotation, mirrored = _orientation(tags.get("DISPLAYMATRIX"))
+    return Pictures(
+        path,
+        "video",
+        first.width,
+        first.height,
+        codec,
+        rate=rate,
+        duration=end - origin if end > origin else None,
+        origin=origin,
+        stream=index,
+        rotation=rotation,
+        mirrored=mirrored,
+        tags=tags,
+    )
 
 
 def _from_images(
     pictures: Pictures, start: float, least_width: int | None
 ) -> Generator[TimedPicture]:
-    first = math.ceil((start - _TOLERANCE) * pictures.rate)
+    """Each frame's `opaque` is its image's XMP."""
+    first = math.ceil((start - TOLERANCE) * pictures.rate)
     for number, path in itertools.islice(enumerate(pictures.files), max(first, 0), None):
         image = open_image(path, least_width)
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        frame = av.VideoFrame.from_ndarray(np.asarray(image.convert("RGB")), format="rgb24")
+        frame = av.VideoFrame.from_ndarray(_rgb(path, image), format="rgb24")
+        frame.opaque = image.info.get("xmp")
         yield number / (pictures.rate or 1), frame
 
 
 def _from_video(
     pictures: Pictures, start: float, least_width: int | None
 ) -> Generator[TimedPicture]:
-    with containers.opened(pictures.path) as container:
-        stream = container.streams[pictures.stream]
-        assert isinstance(stream, av.VideoStream)
+    def prepare(stream: av.VideoStream) -> None:
         stream.cctx.thread_type, stream.cctx.thread_count = "AUTO", _DECODER_THREADS
         if least_width and pictures.width >= 3 * least_width:
             # Shrinking hides block edges, and no other frame inherits them from these frames.
             stream.cctx.options = {"skip_loop_filter": "noref"}
-        # AVI stores a rate and no times. In MPEG-TS a seek would land after the place sought.
-        counted = container.format.name == "avi"
-        if start > 0 and not counted and container.format.name != "mpegts":
-            container.seek(int((pictures.origin + start) / stream.time_base), stream=stream)
-        previous = -math.inf
-        for number, frame in enumerate(containers.decoded(pictures.path, container, stream)):
-            time = -math.inf if frame.time is None else frame.time - pictures.origin
-            time = number / pictures.rate if counted else time
-            if time <= previous:
-                raise UserError(
-                    f"{pictures.path}: timestamps are missing or run backwards after "
-                    f"{max(previous, 0):.2f} s. Encode it again: ffmpeg -i IN -c:a copy OUT.mp4"
-                )
-            yield time, frame
-            previous = time
+
+    since = pictures.origin + start + TOLERANCE if start > 0 else -math.inf
+    previous, stumbles = -math.inf, 0
+    for frame in containers.decoded(pictures.path, pictures.stream, since, prepare):
+        time = -math.inf if frame.time is None else frame.time - pictures.origin
+        stumbles = stumbles + 1 if time <= previous else 0
+        if stumbles > _MOST_STUMBLES or time == -math.inf:
+            raise UserError(
+                f"{pictures.path}: timestamps are missing or run backwards after "
+                f"{max(previous, 0):.2f} s. Encode it again: ffmpeg -i IN -c:a copy OUT.mp4"
+            )
+        # Editors leave a doubled timestamp where they join clips. The frame still counts.
+        previous = previous + TOLERANCE if stumbles else time
+        yield previous, frame
 
 
 def decode(
@@ -221,9 +275,9 @@ def decode(
     """
     read = _from_video if pictures.kind == "video" else _from_images
     for time, frame in read(pictures, start, least_width):
-        if time >= end - _TOLERANCE:
+        if time >= end - TOLERANCE:
             return
-        if time >= start - _TOLERANCE:
+        if time >= start - TOLERANCE:
             yield time, frame
 
 

@@ -5,10 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from avsal_jax.errors import UserError
-from avsal_jax.media.geometry import Geometry, find_geometry
+from avsal_jax.media.audio_tracks import find_soundtrack
+from avsal_jax.media.flattening import Geometry
+from avsal_jax.media.geometry import find_geometry
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.pictures import Pictures, find_pictures
-from avsal_jax.media.soundtrack import Soundtrack, find_soundtrack
+from avsal_jax.media.soundtrack import Soundtrack
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,10 +39,20 @@ def probe(path: Path, options: ReadOptions | None = None) -> Source:
     with ThreadPoolExecutor() as beside:
         listening = beside.submit(find_soundtrack, pictures, options)
         geometry, sound = find_geometry(pictures, options), listening.result()
-    if sound and sound.directional and any(geometry.pose) and options.audio_yaw is None:
-        raise UserError(
-            f"{path} asks players to turn its picture (yaw, pitch, roll = {geometry.pose}), so its "
-            "sound may not line up with the picture as stored. Pass --audio-yaw with the azimuth "
-            "that the microphone faces in the stored picture; `avsal inspect -o` shows the result."
-        )
+    if sound and sound.directional and any(geometry.pose):
+        sound = _aligned(sound, geometry, options.audio_yaw)
     return Source(pictures, geometry, sound)
+
+
+def _aligned(sound: Soundtrack, geometry: Geometry, stored_azimuth: float | None) -> Soundtrack:
+    """Turns the sound along with a picture that is levelled."""
+    yaw, _, roll = geometry.pose
+    side = -1 if abs(roll) > 90 else 1  # Upside down, the stored picture's left is the right.
+    if stored_azimuth is None:
+        raise UserError(
+            f"{sound.path} asks players to turn its picture (yaw, pitch, roll = {geometry.pose}), "
+            "and does not say whether its sound turns too. Pass --audio-yaw with the azimuth that "
+            f"the microphone faces in the stored picture: {0 - side * yaw:g} if the sound fits the "
+            "picture as players show it. `avsal inspect -o` shows the result."
+        )
+    return dataclasses.replace(sound, yaw=yaw + side * stored_azimuth)

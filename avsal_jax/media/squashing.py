@@ -10,6 +10,8 @@ import math
 import av
 import numpy as np
 
+from avsal_jax.media import colour
+
 # Each format's sample type, and the format in which the chroma has as many rows as the luma.
 _FORMATS = {
     "yuv420p": (np.uint8, "yuv422p"),
@@ -49,7 +51,7 @@ def squashed(frame: av.VideoFrame, rows: int) -> av.VideoFrame:
         return frame
     dtype, name = _FORMATS[frame.format.name]
     result = av.VideoFrame(frame.width, rows, name)
-    for tag in ("colorspace", "color_range", "color_primaries", "color_trc", "chroma_location"):
+    for tag in (*colour.TAGS, "chroma_location"):
         setattr(result, tag, getattr(frame, tag))
     for source, target in zip(frame.planes, result.planes, strict=True):
         _average_rows(_samples(source, dtype), _samples(target, dtype))

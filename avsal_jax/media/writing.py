@@ -1,11 +1,9 @@
 """Writing mp4 files that players show as a sphere."""
 
-import contextlib
 import math
 import os
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from pathlib import Path
 from typing import NamedTuple
 
 import av
@@ -13,18 +11,21 @@ import av.container
 import numpy as np
 
 from avsal_jax import outputs
-from avsal_jax.media import containers, mp4
+from avsal_jax.errors import UserError
+from avsal_jax.media import colour, containers, mp4
 from avsal_jax.media.soundtrack import Samples, Soundtrack, read_samples
 
 _CLOCK = Fraction(1, 90_000)
+_LONGEST_FRAME = 2**31 * _CLOCK  # mp4 counts a frame's ticks in 32 bits, which last 6.6 hours.
+_LONGEST_SILENCE = 30  # seconds. A longer gap stays a gap, and so takes no time to encode.
 _AAC_RATE = 48_000
 _LAYOUTS = {1: "mono", 2: "stereo", 4: "4.0"}
 
 
 class Sound(NamedTuple):
-    """Blocks of mono, stereo or AmbiX samples to encode."""
+    """Blocks of mono, stereo or AmbiX samples to encode, each with the number of its first."""
 
-    blocks: Iterable[Samples]
+    blocks: Iterable[tuple[int, Samples]]
     channels: int
     rate: int
     codec: str = "aac"
@@ -44,65 +45,70 @@ def _encoded(output: av.container.OutputContainer, sound: Sound) -> _Packets:
         stream.cctx.options = {"aac_coder": "fast", "aac_is": "0", "aac_pns": "0"}
 
     def packets() -> _Packets:
-        position = 0
-        for block in sound.blocks:
-            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(block), "fltp", layout)
+        for position, block in sound.blocks:
+            samples = np.ascontiguousarray(block.clip(-1, 1))
+            frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
             frame.sample_rate, frame.pts = sound.rate, position
             frame.time_base = Fraction(1, sound.rate)
-            yield from ((position / sound.rate, packet) for packet in stream.encode(frame))
-            position += block.shape[1]
+            for packet in stream.encode(frame):
+                yield float((packet.pts or 0) * packet.time_base), packet
         yield from ((0.0, packet) for packet in stream.encode(None))
 
     return packets()
 
 
-def _copied(
-    output: av.container.OutputContainer,
-    source: av.container.InputContainer,
-    sound: Soundtrack,
-    start: float,
-) -> _Packets:
-    original = source.streams.audio[sound.track]
-    stream = output.add_stream_from_template(original)
-    ticks = round((sound.shift - start) / original.time_base)
+def _copied(output: av.container.OutputContainer, sound: Soundtrack, start: float) -> _Packets:
+    with containers.opened(sound.path) as source:
+        stream = output.add_stream_from_template(source.streams[sound.stream])
 
     def packets() -> _Packets:
-        for packet in source.demux(original):
-            if packet.pts is None:
-                continue
-            packet.pts = packet.dts = packet.pts + ticks
-            time = float(packet.pts * original.time_base)
-            if time > -0.1:  # What lies before 0 only primes the decoder.
-                packet.stream = stream
-                yield time, packet
+        with containers.opened(sound.path) as source:
+            original = source.streams[sound.stream]
+            ticks = round((sound.shift - start) / original.time_base)
+            for packet in source.demux(original):
+                if packet.pts is None:
+                    continue
+                packet.pts = packet.dts = packet.pts + ticks
+                time = float(packet.pts * original.time_base)
+                if time > -0.1:  # What lies before 0 only primes the decoder.
+                    packet.stream = stream
+                    yield time, packet
 
     return packets()
 
 
+def _can_be_copied(sound: Soundtrack, start: float) -> bool:
+    """Whether players will understand the track's own packets, and it has any at `start`."""
+    in_order = (0, 1, 2, 3)
+    as_labelled = sound.tag.picks == in_order if sound.tag else sound.channels == 4
+    is_ambix = sound.convention == "ambix" and sound.picks == in_order and not sound.yaw
+    if sound.codec != "aac" or (sound.directional and not (is_ambix and as_labelled)):
+        return False
+    with containers.opened(sound.path) as source:
+        stream = source.streams[sound.stream]
+        first, end = containers.start_of(stream), containers.declared_end(stream) or 0
+    return first - 0.01 <= start - sound.shift < end - 0.1
+
+
 def _sound_packets(
-    stack: contextlib.ExitStack,
-    output: av.container.OutputContainer,
-    sound: Sound | Soundtrack,
-    start: float,
+    output: av.container.OutputContainer, sound: Sound | Soundtrack | None, start: float
 ) -> tuple[_Packets, mp4.SpatialAudio | None]:
-    """A track's own packets where players will understand them, and else AmbiX or plain AAC."""
+    """A track's own packets where they can be copied, and else AmbiX or plain AAC."""
+    if sound is None:
+        return iter(()), None
     if isinstance(sound, Soundtrack):
-        as_tagged = (
-            sound.convention == "ambix" and not sound.yaw and (sound.tag or sound.channels == 4)
-        )
-        if sound.codec == "aac" and (as_tagged or not sound.directional):
-            source = stack.enter_context(containers.opened(sound.path))
+        if _can_be_copied(sound, start):
             tag = (sound.tag or mp4.SpatialAudio()) if sound.directional else None
-            return _copied(output, source, sound, start), tag
+            return _copied(output, sound, start), tag
         mix = sound.to_ambix if sound.directional else sound.to_ambix[:1]
         mix = np.eye(2, dtype=np.float32) if sound.channels == 2 else mix
-        rate = sound.rate
-        sound = Sound((mix @ block for block in read_samples(sound, start)), len(mix), rate)
+        blocks = read_samples(sound, start, _LONGEST_SILENCE)
+        sound = Sound(((position, mix @ block) for position, block in blocks), len(mix), sound.rate)
     return _encoded(output, sound), mp4.SpatialAudio() if sound.channels == 4 else None
 
 
 def write_video(
-    path: Path,
+    destination: outputs.Destination,
     pictures: Iterable[tuple[float, av.VideoFrame]],
     height: int,
     rate: float,
@@ -110,26 +116,23 @@ def write_video(
     start: float = 0.0,
     quality: int = 20,
 ) -> None:
-    """Writes timed equirectangular pictures as H.264, with 360° tags.
+    """Writes timed equirectangular pictures as H.264, with 360° tags and the index first.
 
     Args:
         rate: Frames a second. Only the last frame's length depends on it.
         start: The time of `pictures` and of a soundtrack at which the file begins.
         quality: x264's rate factor; lower is better.
     """
-    with outputs.whole(path) as scratch:
-        with (
-            av.open(os.fspath(scratch.absolute()), "w", format="mp4") as output,
-            contextlib.ExitStack() as stack,
-        ):
+    with outputs.whole(destination) as scratch:
+        muxer = {"movflags": "faststart"}
+        with av.open(os.fspath(scratch), "w", format="mp4", container_options=muxer) as output:
+            output.metadata["comment"] = mp4.ROOM_FOR_TAGS
             video = output.add_stream("libx264", rate=Fraction(rate).limit_denominator(1001))
             video.cctx.width, video.cctx.height, video.cctx.pix_fmt = 2 * height, height, "yuv420p"
             video.cctx.time_base = _CLOCK
             video.cctx.thread_type = "AUTO" if height > 256 else "NONE"
             video.cctx.options = {"crf": str(quality), "preset": "superfast", "bf": "0"}
-            packets, tag = (
-                _sound_packets(stack, output, sound, start) if sound else (iter(()), None)
-            )
+            packets, tag = _sound_packets(output, sound, start)
             due, waiting = next(packets, (math.inf, None))
 
             def mux(encoded: Iterable[av.Packet]) -> None:
@@ -137,11 +140,17 @@ def write_video(
                     packet.duration = round(1 / rate / _CLOCK)
                     output.mux(packet)
 
-            for number, (time, picture) in enumerate(pictures):
-                if number == 0:
+            previous = None
+            for time, picture in pictures:
+                if previous is None:
                     _copy_colour_tags(picture, video.cctx)
+                elif time - previous >= _LONGEST_FRAME:
+                    raise UserError(
+                        f"The video's timestamps jump from {previous:.0f} to {time:.0f} s, which "
+                        "an mp4 cannot hold. Write each part with --start and --end."
+                    )
                 picture.pts, picture.time_base = round((time - start) / _CLOCK), _CLOCK
-                picture.pict_type = av.video.frame.PictureType.NONE
+                picture.pict_type, previous = av.video.frame.PictureType.NONE, time
                 mux(video.encode(picture))
                 while waiting is not None and due < time - start + 1 / rate:
                     output.mux(waiting)
@@ -151,6 +160,8 @@ def write_video(
 
 
 def _copy_colour_tags(picture: av.VideoFrame, codec: av.VideoCodecContext) -> None:
-    if not picture.format.is_rgb:
-        for name in ("colorspace", "color_range", "color_primaries", "color_trc"):
-            setattr(codec, name, getattr(picture, name))
+    if picture.format.is_rgb:  # PyAV converts it with this matrix.
+        codec.colorspace = colour.BT601
+        return
+    for name in colour.TAGS:
+        setattr(codec, name, getattr(picture, name))

@@ -7,15 +7,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from avsal_jax import devices
+
 _CACHED_SCORES = 2**21
 
 type Heads = Float[Array, "heads N D"]
 
 
 def attention(qkv: Float[Array, "B N 3 heads D"]) -> Float[Array, "B N heads D"]:
-    if jax.default_backend() != "cpu":
-        return jax.nn.dot_product_attention(*jnp.unstack(qkv, axis=2))
     batch, tokens, _, heads, depth = qkv.shape
+    if jax.default_backend() != "cpu":
+        fused = devices.has_fused_attention(qkv.dtype, depth)
+        return jax.nn.dot_product_attention(
+            *jnp.unstack(qkv, axis=2), implementation="cudnn" if fused else "xla"
+        )
     queries, keys, values = (
         part.swapaxes(1, 2).reshape(-1, tokens, depth) for part in jnp.unstack(qkv, axis=2)
     )

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from avsal_jax import models
+from avsal_jax import devices, models
 from avsal_jax.errors import UserError, unknown
 from avsal_jax.inputs import Inputs, Needs
 from avsal_jax.models.prior import PositionPrior
@@ -87,6 +87,17 @@ def _model_class(name: str) -> type[SaliencyModel]:
     return found
 
 
+def with_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A `model` section in full. Keys that it predates take the model's own defaults."""
+    fields = dataclasses.fields(_model_class(settings["name"]))
+    return {
+        field.name: field.default
+        for field in fields
+        if field.name not in ("dtype", "remat", "parent")
+        and field.default is not dataclasses.MISSING
+    } | dict(settings)
+
+
 def build_model(
     settings: Mapping[str, Any], precision: str = "auto", remat: bool = False
 ) -> SaliencyModel:
@@ -95,12 +106,13 @@ def build_model(
         key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()
     }
     model_class = _model_class(fields.pop("name"))
-    known = [field.name for field in dataclasses.fields(model_class)]
-    for key in fields.keys() - known:
-        raise unknown("model setting", key, known)
-    if precision == "auto":
-        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    model = model_class(**fields, dtype=jnp.dtype(precision), remat=remat)
+    known = {field.name: field for field in dataclasses.fields(model_class)}
+    for key, value in fields.items():
+        if key not in known:
+            raise unknown("model setting", key, known)
+        if isinstance(known[key].default, int | float) and not isinstance(value, int | float):
+            raise UserError(f"model.{key} is {value!r}, but must be a number.")
+    model = model_class(**fields, dtype=jnp.dtype(devices.precision_for(precision)), remat=remat)
     for key, multiple in model.multiples.items():
         for value in np.atleast_1d(getattr(model, key)):
             if value <= 0 or value % multiple:

@@ -1,5 +1,8 @@
 """The frozen DINOv2 image encoder: its weights, and its forward pass."""
 
+import contextlib
+import hashlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from avsal_jax.errors import UserError
 from avsal_jax.models.transformer import EncoderLayer, patches
 
 SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
+_SMALL_SHA256 = "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
 PATCH = 14
 _HEAD_SIZE = 64
 _MEAN, _DEVIATION = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)], np.float32)
@@ -22,11 +26,30 @@ _FILE = "model.safetensors"
 type Weights = dict[str, Any]
 
 
+def _is_on_hub(source: str) -> bool:
+    return bool(re.fullmatch(r"[\w.-]+/[\w.-]+@[\w.-]+", source)) and not Path(source).is_dir()
+
+
+def portable_name(source: str) -> str:
+    """What means the same encoder on another machine. Empty if only a folder here has it."""
+    if _is_on_hub(source):
+        return source
+    with contextlib.suppress(OSError), (Path(source).expanduser() / _FILE).open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() == _SMALL_SHA256:
+            return SMALL
+    return ""
+
+
 def _weights_file(source: str) -> Path:
     """`source` is a folder, or OWNER/NAME@REVISION on huggingface.co."""
-    name, pinned, revision = source.partition("@")
-    folder = Path(source).expanduser()
-    if folder.is_dir() or not pinned:
+    if not source:
+        raise UserError(
+            "This checkpoint was made with an encoder from a local folder. Pass a folder with the "
+            f"same {_FILE} as --encoder (in a config, model.encoder)."
+        )
+    name, _, revision = source.partition("@")
+    if not _is_on_hub(source):
+        folder = Path(source).expanduser()
         if not (folder / _FILE).is_file():
             raise UserError(f"{folder} holds no {_FILE}. Name a folder with DINOv2's weights.")
         return folder / _FILE

@@ -17,7 +17,7 @@ from avsal_jax.datasets.batches import Augmentation, TrainingWindows
 from avsal_jax.datasets.prepare import prepare_dataset
 from avsal_jax.datasets.store import BuiltDataset
 from avsal_jax.errors import UserError
-from avsal_jax.evaluation import splits
+from avsal_jax.evaluation import soundness, splits
 from avsal_jax.inference.predictor import Predictor
 from avsal_jax.inputs import Example
 from avsal_jax.models.base import SaliencyModel, build_model
@@ -57,16 +57,21 @@ class _Run:
         )
         self.steps = train.steps or math.ceil(train.epochs * len(self.windows) / train.batch_size)
         if saved:
-            guard.check_continues(workdir, saved.progress, dataset.identity, self.steps)
-            self.progress, self.state = (
-                saved.progress,
-                State(saved.variables, saved.optimizer or {}),
-            )
-            hosts.on_first(lambda: checkpoints.tidy(workdir, self.progress.step))
-            log.info("Continuing from step %d of %d.", self.progress.step, self.steps)
+            guard.check_continues(workdir, saved.progress, dataset, self.steps)
+            progress, self.state = saved.progress, State(saved.variables, saved.optimizer or {})
+            hosts.on_first(lambda: checkpoints.tidy(workdir, progress.step))
+            log.info("Continuing from step %d of %d.", progress.step, self.steps)
         else:
-            self.progress = Progress(0, dataset.identity, self.steps)
+            before = (
+                checkpoints.restore(train.init_from).progress if train.init_from else Progress()
+            )
+            progress = Progress(
+                schedule_steps=self.steps,
+                trained_on=before.trained_on,
+                validated_on=before.validated_on,
+            )
             self.state = State.fresh(guard.starting_variables(model, config.seed, train.init_from))
+        self.progress = guard.with_videos_of(dataset, progress)
         self.pretrained = model.pretrained()
 
     def _batches(self) -> Iterator[Example]:
@@ -151,15 +156,18 @@ def train_and_evaluate(config: ConfigDict, workdir: Path) -> dict[str, Any] | No
         if saved := checkpoints.latest(workdir):
             guard.check_same_run(workdir, saved.config, config)
         dataset = prepare_dataset(config.data.to_dict(), model.needs.height)
-        # A test set that cannot be had should fail now, and not after hours.
-        tested = splits.evaluation_dataset(config, model.needs.height)
+        # An evaluation that cannot be had should fail now, and not after hours.
+        asked = config.evaluation
+        is_other = asked.dataset or asked.manual_dir
+        tested = splits.evaluation_dataset(config, model.needs.height) if is_other else dataset
         run = _Run(config, workdir, model, dataset, saved)
         del saved
+        if asked.split in tested.splits and not asked.checkpoint:
+            soundness.check_front_prior(config, model.prior)
+            soundness.check_held_out(run.progress, tested, asked.split)
         run.train()
         del run
-        if config.evaluation.split not in ("all", *tested.splits):
-            log.warning(
-                "The dataset has no %s split, so nothing is scored.", config.evaluation.split
-            )
+        if asked.split not in ("all", *tested.splits):
+            log.warning("The dataset has no %s split, so nothing is scored.", asked.split)
             return None
-        return splits.evaluate(config, workdir)
+        return splits.evaluate(config, workdir, dataset=tested)

@@ -1,19 +1,20 @@
 """Protecting a work folder, and finding the state that a run starts from."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import flax.traverse_util
 import numpy as np
 from ml_collections import ConfigDict
 
-from avsal_jax import checkpoints, hosts
-from avsal_jax.config import flatten, stored_config
+from avsal_jax import checkpoints, hosts, locks
+from avsal_jax.config import flatten
+from avsal_jax.datasets.store import BuiltDataset
 from avsal_jax.errors import UserError
-from avsal_jax.models.base import SaliencyModel, Variables, initial_variables
+from avsal_jax.models.base import SaliencyModel, Variables, initial_variables, with_defaults
 
 # What a continued run may change. A dataset is compared by its content, not by its place.
 _FREE = (
@@ -31,23 +32,19 @@ _FREE = (
 
 @contextlib.contextmanager
 def locked(workdir: Path) -> Iterator[None]:
-    """Holds the folder for this run. The system frees the lock however the process ends."""
-    lock = filelock.FileLock(workdir / "run.lock", blocking=False)
+    """Holds the folder for this run."""
+    with contextlib.ExitStack() as stack:
 
-    def acquire() -> None:
-        workdir.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(
-                f"Another run is using {workdir}. Stop it, or change --workdir."
-            ) from None
+        def acquire() -> None:
+            try:
+                stack.enter_context(locks.held(workdir / "run.lock", wait=False))
+            except locks.Busy:
+                raise UserError(
+                    f"Another run is using {workdir}. Stop it, or change --workdir."
+                ) from None
 
-    hosts.on_first(acquire)
-    try:
+        hosts.on_first(acquire)
         yield
-    finally:
-        lock.release()
 
 
 def _refuse(workdir: Path, differences: list[str]) -> UserError:
@@ -59,7 +56,10 @@ def _refuse(workdir: Path, differences: list[str]) -> UserError:
 
 
 def check_same_run(workdir: Path, stored: Mapping[str, Any], config: ConfigDict) -> None:
-    old, new = dict(flatten(stored_config(stored))), dict(flatten(config))
+    old, new = (
+        dict(flatten({**values, "model": with_defaults(values["model"])}))
+        for values in (stored, config.to_dict())
+    )
     keys = [key for key in old | new if old.get(key) != new.get(key) and not key.startswith(_FREE)]
     if keys:
         keys = ["model.name"] if "model.name" in keys else keys
@@ -69,14 +69,30 @@ def check_same_run(workdir: Path, stored: Mapping[str, Any], config: ConfigDict)
 
 
 def check_continues(
-    workdir: Path, progress: checkpoints.Progress, dataset: str, steps: int
+    workdir: Path, progress: checkpoints.Progress, dataset: BuiltDataset, steps: int
 ) -> None:
-    if progress.dataset != dataset:
-        raise _refuse(
-            workdir, [f"the dataset's files or settings: {progress.dataset} there, {dataset} here"]
-        )
+    if progress.dataset != dataset.identity:
+        difference = f"{progress.dataset} there, {dataset.identity} here"
+        raise _refuse(workdir, [f"the dataset's files or settings: {difference}"])
+    if progress.gaze not in ("", dataset.gaze_digest):
+        raise _refuse(workdir, ["the dataset's reader now gives other gaze for the same files"])
     if steps < progress.step:
         raise _refuse(workdir, [f"train.steps: {progress.step} done there, {steps} here"])
+
+
+def with_videos_of(dataset: BuiltDataset, progress: checkpoints.Progress) -> checkpoints.Progress:
+    """Adds the videos that a run on `dataset` sees to those that `progress` names."""
+
+    def with_split(known: tuple[str, ...], split: str) -> tuple[str, ...]:
+        return tuple(sorted({*known, *(video.content for video in dataset.splits.get(split, ()))}))
+
+    return dataclasses.replace(
+        progress,
+        dataset=dataset.identity,
+        gaze=dataset.gaze_digest,
+        trained_on=with_split(progress.trained_on, "train"),
+        validated_on=with_split(progress.validated_on, "validation"),
+    )
 
 
 def starting_variables(model: SaliencyModel, seed: int, source: str) -> Variables:

@@ -1,9 +1,12 @@
+import gc
+import importlib.util
 import json
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,8 +14,11 @@ import tensorflow_datasets as tfds
 
 import avsal_jax
 from avsal_jax.datasets import staging
+from avsal_jax.datasets.description import description_of
+from avsal_jax.datasets.fingerprints import Sources
 from avsal_jax.datasets.prepare import builder_of, prepare_dataset
 from avsal_jax.datasets.store import BuiltDataset
+from avsal_jax.datasets.survey import describe
 from avsal_jax.errors import UserError
 from avsal_jax.gaze.reading import read_gaze
 from avsal_jax.media.frames import read_frames
@@ -170,7 +176,12 @@ def test_splits_as_a_spreadsheet_saves_them_or_by_default(raw):
     [
         ("[gaze]\ntime_units = 'ms'", "Did you mean 'time_unit'"),
         ("audio_format = 'fuma'", r"belongs under \[media\]"),
-        ("[trim]\nmax_frames = '600'", "must be of type int"),
+        ("[trim]\nmax_frames = 'all'", "max_frames cannot be 'all'. Expected `int`"),
+        ("[trim]\nskip_seconds = -1", "skip_seconds cannot be -1"),
+        ("[media]\nfps = nan", "fps cannot be nan"),
+        ("[splits]\nfold = 0", "fold under .splits. has no effect"),
+        ("[gaze]\ncondition = 'head'", "condition under .gaze. has no effect"),
+        ("[gaze]\nwidth = 1920\nheight = 960", "go together"),
         ("[media]\naudio_format = 'ambi'", "Did you mean 'ambix'"),
         ("[gaze", "line 1|end of document"),
     ],
@@ -203,3 +214,79 @@ def test_the_stock_tfds_command(raw):
     dataset = build(raw, height=128, manual_dir="")
     assert json.loads((dataset.path / "manifest.json").read_text())["format_version"] == 1
     check_whole(dataset, raw)
+
+
+def test_a_rebuild_leaves_the_shards_that_a_run_is_reading(raw):
+    reading = build(raw)
+    expected = list(read_frames(probe(raw / "videos/test-000.mp4"), 16))
+    (raw / "splits.csv").write_text("video,split\ntrain-000,test\ntrain-001,train\n")
+    assert [video.name for video in build(raw).split("test")] == ["train-000"]
+    np.testing.assert_equal(
+        *(list(map(tuple, f)) for f in (reading.split("test")[0].frames(), expected))
+    )
+    # On NFS, an open file does not outlive its deletion on another machine.
+    assert len(list(reading.path.parent.glob("replaced.*/*array_record*"))) == 3
+    del reading
+    gc.collect()
+    assert not list(build(raw).path.parent.glob("replaced.*"))
+
+
+def test_editing_a_reader_builds_again_without_decoding_again(raw, decoded, tmp_path):
+    def built_with(expression):
+        path = tmp_path / "reader.py"
+        path.write_text(
+            "import dataclasses\n"
+            "from avsal_jax.datasets.folder import description\n"
+            "class Dataset(description.Dataset):\n"
+            "    def read_gaze(self, recording):\n"
+            "        gaze = super().read_gaze(recording)\n"
+            f"        return dataclasses.replace(gaze, points={expression})\n"
+        )
+        spec = importlib.util.spec_from_file_location("edited_reader", path)
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        with mock.patch.object(builder_of("folder"), "description", module.Dataset):
+            return build(raw)
+
+    first, second = built_with("gaze.points"), built_with("1 - gaze.points")
+    np.testing.assert_allclose(
+        second.split("test")[0].gaze, 1 - first.split("test")[0].gaze, atol=1e-5
+    )
+    assert first.gaze_digest != second.gaze_digest
+    assert len(decoded) == 9
+
+
+def test_links_that_lead_round_in_circles_do_not_hang(raw):
+    for link, target in {
+        "videos/up": "..",
+        "videos/self": ".",
+        "gaze/far_up": "../..",
+        "gaze/loop": "loop",
+        **{f"extra/{a}/to_{b}": f"../{b}" for a in range(12) for b in range(12)},
+    }.items():
+        (raw / link).parent.mkdir(parents=True, exist_ok=True)
+        (raw / link).symlink_to(target)
+    (raw / "videos").rename(raw.with_name("elsewhere"))
+    (raw / "videos").symlink_to("../elsewhere")
+    assert len(build(raw).split("all")) == 9
+
+
+@pytest.mark.parametrize("other", ["videos/day2/walk/0.png", "videos/walk.mp4"])
+def test_two_videos_of_one_name_are_refused(raw, other):
+    for name in ("videos/day1/walk/0.png", other):
+        (raw / name).parent.mkdir(parents=True, exist_ok=True)
+        (raw / name).touch()
+    with pytest.raises(UserError, match="walk.* share one name"):
+        build(raw)
+
+
+def test_the_identity_of_a_raw_folder_is_the_one_that_stored_runs_hold(tmp_path):
+    for name in ("videos/a.mp4", "gaze/a.csv"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(name)
+    (tmp_path / "dataset.toml").write_text(
+        "[gaze]\nx = 'X'\ny = 'Y'\nunit = 'Pixels'\nwidth = 1920\nheight = 960.0\nlost = -9\n"
+        "[media]\nfps = 25\naudio_format = 'FuMa'\n[trim]\nskip_seconds = 2\n[splits]\ntest = [7]"
+    )
+    sources = Sources.of(describe(description_of("folder"), tmp_path), tmp_path / "memo")
+    assert sources.identity == "d7485b95ba98e3636bce2cff"  # as version 0.1.0 computes it

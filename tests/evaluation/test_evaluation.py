@@ -13,6 +13,7 @@ from avsal_jax.evaluation import report
 from avsal_jax.evaluation.baselines import GRID
 from avsal_jax.evaluation.scoring import Watched, score_video
 from avsal_jax.gaze.reading import read_gaze
+from avsal_jax.outputs import Target
 from tests.media import forms
 
 LEFT, RIGHT = (0.25, 0.5), (0.75, 0.5)
@@ -47,7 +48,7 @@ def test_frames_meet_the_nearest_map_and_videos_weigh_the_same():
 def test_names_stay_text_in_the_report_and_the_table(tmp_path):
     names = ["<script>alert(1)</script>", "=cmd()", '-"quoted", 名前']
     scores = [scores_of(name, [LEFT], [(0.0, blob(LEFT))]) for name in names]
-    report.write_report(tmp_path / "out", scores, report.summarise(scores, ABOUT))
+    report.write_report(Target(tmp_path / "out"), scores, report.summarise(scores, ABOUT))
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert "&lt;script&gt;alert(1)" in page

@@ -4,8 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avsal_jax.errors import UserError
-from avsal_jax.gaze.reading import GazeFormat, read_gaze
+from avsal_jax.gaze.formats import GazeFormat
+from avsal_jax.gaze.reading import read_gaze
 from avsal_jax.gaze.samples import Gaze
+from avsal_jax.sphere.grid import points_at
 
 CLEAN = "viewer,time,u,v\nann,0.0,0.25,0.5\nann,0.5,0.5,0.25\nbo,0.0,0.75,0.5\nbo,0.5,0.125,0.75\n"
 EXPECTED = np.array([[(0.25, 0.5), (0.75, 0.5)], [(0.5, 0.25), (0.125, 0.75)]])
@@ -56,11 +58,10 @@ def test_a_table_as_people_save_it_gives_the_clean_result(table, form):
     np.testing.assert_allclose(table(AS_SAVED[form]).per_frame(TIMES), EXPECTED, atol=1e-6)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_encodings(table, encoding):
-    np.testing.assert_allclose(
-        table(CLEAN.replace("ann", "änn"), encoding).per_frame(TIMES)[..., 0].sum(), 1.625
-    )
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("name", ["änn", "José Müller", "12°"])
+def test_encodings(table, encoding, name):
+    assert table(CLEAN.replace("ann", name), encoding).viewers.tolist() == [name, name, "bo", "bo"]
 
 
 def test_a_trackers_own_columns_units_and_origin(table):
@@ -146,3 +147,162 @@ def test_stretches_without_gaze_stay_empty():
 def test_gaze_that_does_not_fit_the_videos_length(video_seconds, message):
     with pytest.raises(UserError, match=message):
         steady("a", 30).check_fits(video_seconds, 30, partial=False)
+
+
+# One path as azimuth and elevation, and its (u, v), at 30 Hz.
+CLOCK = np.arange(90) / 30
+PATH = np.stack([40 * np.sin(CLOCK) + 30, 15 * np.cos(CLOCK)], axis=1)
+POINTS = points_at(PATH)
+PIXELS = {"x": "x", "y": "y", "unit": "pixels", "width": 3840, "height": 1920}
+ANGLES = {"x": "yaw", "y": "pitch", "unit": "degrees"}
+
+
+def log_of(values, form="{:.4f}", viewer="a", separator=",", clock=CLOCK, clock_form="{:.4f}"):
+    return "".join(
+        separator.join([viewer, clock_form.format(time), *map(form.format, pair)]) + "\n"
+        for time, pair in zip(clock, values, strict=True)
+    )
+
+
+def check_path(gaze, atol=5e-4):
+    np.testing.assert_allclose(gaze.per_frame(CLOCK)[:, 0], POINTS, atol=atol)
+
+
+@given(
+    st.sampled_from([".", ","]),
+    st.sampled_from(["", "mark", " ", "'"]),
+    st.integers(0, 4),
+    st.sampled_from([1, 2, 4]),
+    st.booleans(),
+)
+def test_any_one_number_format_gives_the_path(
+    tmp_path_factory, decimal, group, places, shrink, blink
+):
+    text = log_of(POINTS * [3840, 1920] / shrink, f"{{:,.{places}f}}", separator=";")
+    group = {".": ",", ",": "."}[decimal] if group == "mark" else group
+    text = text.translate({ord(","): group, ord("."): decimal}) + "a;3;;\n" * blink
+    path = tmp_path_factory.mktemp("numbers") / "gaze.csv"
+    path.write_text("viewer;time;x;y\n" + text)
+    size = {"width": 3840 / shrink, "height": 1920 / shrink}
+    check_path(read_gaze(path, GazeFormat(**PIXELS | size)), atol=2e-3)
+
+
+def test_numbers_that_do_not_tell_their_format_stop_until_it_is_given(table):
+    text = "viewer;frame;x;y\n"
+    text += log_of(POINTS * [3840, 1920], "{:,.0f}", "a", ";", range(90), "{}")
+    with pytest.raises(UserError, match="line 2: x is '1,600'.*set decimal"):
+        table(text, **PIXELS)
+    check_path(table(text, **PIXELS, decimal="."))
+    # No angle is in the thousands.
+    angles = log_of(PATH[:30], "{:.3f}", clock=range(30), clock_form="{}")
+    np.testing.assert_allclose(
+        table("viewer,frame,azimuth,elevation\n" + angles).points, POINTS[:30], atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (log_of(np.radians(PATH)) + "a,3,-999,-999\n", "too little for degrees"),
+        (log_of(np.radians(PATH)) + "a,3,45,45\na,3.1,0,0\n", "too little for degrees"),
+        (log_of(PATH) + log_of(np.radians(PATH), viewer="b"), "for viewer b, which is too little"),
+        (log_of(PATH) + log_of(POINTS, viewer="b"), "for viewer b, which is too little"),
+    ],
+    ids=["lost mark", "glitch", "a viewer in radians", "a viewer in fractions"],
+)
+def test_neither_outliers_nor_other_viewers_hide_a_wrong_unit(table, rows, message):
+    with pytest.raises(UserError, match=message):
+        table("viewer,time,azimuth,elevation\n" + rows)
+
+
+def test_pixels_are_checked_for_each_viewer_and_by_the_bulk(table):
+    good = "viewer,time,x,y\n" + log_of(POINTS * [3840, 1920])
+    with pytest.raises(UserError, match="for viewer b, which is too little for pixels"):
+        table(good + log_of(POINTS, viewer="b"), **PIXELS)
+    with pytest.raises(UserError, match="too little for pixels"):
+        table("viewer,time,x,y\n" + log_of(POINTS) + "a,3,999,999\n", **PIXELS)
+
+
+def test_neither_outliers_nor_other_viewers_hide_a_wrong_clock():
+    short = steady("a", 3000, 0.06)
+    short.start[-1] = 59
+    with pytest.raises(UserError, match="partial"):
+        short.check_fits(60, 30, partial=False)
+    with pytest.raises(UserError, match="Viewer a has another unit of time"):
+        Gaze.joined("test", [short, steady("b", 3, 60)]).check_fits(60, 30, partial=False)
+
+
+@given(
+    st.lists(st.integers(0, 89), min_size=1, max_size=4, unique=True),
+    st.sampled_from(['"blink', '5" off']),
+)
+def test_stray_quotes_swallow_no_rows(tmp_path_factory, places, note):
+    rows = [row + "," + note * (n in places) for n, row in enumerate(log_of(POINTS).splitlines())]
+    path = tmp_path_factory.mktemp("quotes") / "gaze.csv"
+    path.write_text("\n".join(['The "study', "viewer,time,u,v,note", *rows]))
+    check_path(read_gaze(path))
+
+
+def test_a_cell_with_a_line_break_is_still_one_cell(table):
+    rows = [row + "," for row in log_of(POINTS).splitlines()]
+    rows[5] += '"first line\nsecond, line"'
+    check_path(table("\n".join(["viewer,time,u,v,note", *rows])))
+
+
+def test_two_stimuli_stop_until_one_is_chosen(table):
+    rows = log_of(POINTS).replace("\n", ",gaze.mp4\n") + log_of(1 - POINTS).replace("\n", ",b\n")
+    with pytest.raises(UserError, match="several stimuli.*keep = { presented_stimulus_name"):
+        table("viewer,time,u,v,Presented Stimulus name\n" + rows)
+    with pytest.raises(UserError, match="two places at one time.*keep"):
+        table("viewer,time,u,v,block\n" + rows)
+    for value in ("GAZE.mp4", "{name}"):
+        check_path(table("viewer,time,u,v,Block\n" + rows, keep={"Block": value}))
+    with pytest.raises(UserError, match="no row has block = 'c'"):
+        table("viewer,time,u,v,block\n" + rows, keep={"block": "c"})
+
+
+@pytest.mark.parametrize(("column", "scale"), [("duration", 1), ("Duration (ms)", 1000)])
+def test_a_fixation_lasts_for_its_duration(table, column, scale):
+    text = f"viewer,time,{column},u,v\n"
+    text += f"a,0,{0.9 * scale},.2,.5\na,1,{0.2 * scale},.4,.5\na,2,{scale},.6,.5\n"
+    found = table(text).per_frame(np.array([0, 0.2, 0.4, 0.6, 0.8, 1, 1.2, 1.4, 1.6, 2.2, 2.9]))
+    np.testing.assert_allclose(
+        found[:, 0, 0], [0.2] * 5 + [0.4, 0.4, np.nan, np.nan, 0.6, 0.6], rtol=1e-5
+    )
+
+
+def test_durations_in_another_unit_stop_and_those_beside_samples_are_not_used(table):
+    with pytest.raises(UserError, match="duration does not fit"):
+        table("viewer,time,duration,u,v\na,0,900,.2,.5\na,1,200,.4,.5\n")
+    check_path(table("viewer,time,u,v,duration\n" + log_of(POINTS).replace("\n", ",3\n")))
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_unitys_angles_stop_until_their_axes_are_given(table, wrapped):
+    text = "viewer,time,yaw,pitch\n" + log_of(-PATH % 360 if wrapped else -PATH)
+    with pytest.raises(UserError, match="set elevation_grows"):
+        table(text, **ANGLES, azimuth_grows="right")
+    axes = {"azimuth_grows": "right", "azimuth_zero": "centre", "elevation_grows": "down"}
+    check_path(table(text, **ANGLES, **axes))
+
+
+def test_unsigned_longitudes_stop_until_their_zero_is_given(table):
+    text = "viewer,time,lon,lat\n" + log_of(PATH * [-1, 1] + [180, 0])
+    with pytest.raises(UserError, match="set azimuth_zero"):
+        table(text, x="lon", y="lat", unit="degrees", azimuth_grows="right")
+    check_path(table(text, x="lon", y="lat", unit="degrees", azimuth_zero="left-edge"))
+
+
+@pytest.mark.parametrize(
+    ("form", "spec"),
+    [
+        ("tabs", {"first_frame": 1}),
+        ("tabs", {"frame_rate": 60}),
+        ("tabs", {"azimuth_grows": "right"}),
+        ("frames", {"time_unit": "ms"}),
+        ("degrees", {"origin": "bottom-left"}),
+    ],
+)
+def test_a_setting_without_effect_is_an_error(table, form, spec):
+    with pytest.raises(UserError, match=f"{next(iter(spec))} under .gaze. has no effect"):
+        table(AS_SAVED[form], **spec)

@@ -85,11 +85,14 @@ def write(
     muxer=None,
     rotation=0,
     rate=RATE,
+    mirrored=False,
+    metadata=None,
     **options,
 ):
     pictures = [panorama(n) for n in range(FRAMES)] if pictures is None else pictures
     times = np.arange(len(pictures)) / RATE if times is None else times
     with av.open(str(path), "w", options=muxer or {}) as output:
+        output.metadata.update(metadata or {})
         if len(pictures):
             video = output.add_stream(codec, rate=rate, options=options)
             video.cctx.height, video.cctx.width = pictures[0].shape[:2]
@@ -97,8 +100,8 @@ def write(
                 pixels,
                 Fraction(1, rate if path.suffix == ".avi" else 1000),
             )
-            if rotation:
-                video.set_display_rotation(rotation)
+            if rotation or mirrored:
+                video.set_display_rotation(rotation, hflip=mirrored)
         streams = [
             output.add_stream(t["codec"], rate=t["rate"], layout=t["layout"], options=t["options"])
             for t in tracks
@@ -122,8 +125,8 @@ def box(kind, *parts):
     return struct.pack(">I4s", 8 + sum(map(len, parts)), kind) + b"".join(parts)
 
 
-def tag_projection(path, projection, yaw=0):
-    pose = box(b"prhd", bytes(4), struct.pack(">3i", yaw << 16, 0, 0))
+def tag_projection(path, projection, yaw=0, pitch=0, roll=0):
+    pose = box(b"prhd", bytes(4), struct.pack(">3i", yaw << 16, pitch << 16, roll << 16))
     mp4.append_box(path, 0, box(b"sv3d", box(b"svhd", bytes(5)), box(b"proj", pose, projection)))
     return path
 

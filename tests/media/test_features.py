@@ -8,11 +8,13 @@ import pytest
 from avsal_jax.errors import UserError
 from avsal_jax.inputs import BAND_EDGES
 from avsal_jax.media import overlay
+from avsal_jax.media.audio_tracks import find_soundtrack
 from avsal_jax.media.frames import read_frames
-from avsal_jax.media.listening import Listener, band_moments
+from avsal_jax.media.listening import Listener
 from avsal_jax.media.options import ReadOptions
-from avsal_jax.media.soundtrack import find_soundtrack
 from avsal_jax.media.source import probe
+from avsal_jax.media.spectra import band_moments
+from avsal_jax.outputs import Target
 from avsal_jax.sphere.grid import Grid, directions_of, points_at
 from avsal_jax.sphere.sound import energy_map
 from tests.media import forms
@@ -104,7 +106,7 @@ def test_an_overlay_keeps_times_sound_and_is_tagged_as_a_sphere(tmp_path, name, 
     )
     check_pictures(read(target))
     check_sound(read(target))
-    overlay.write_overlay(target, source, [(0.0, clear)], start=0.1)
+    overlay.write_overlay(Target(target, overwrite=True), source, [(0.0, clear)], start=0.1)
     check_sound(read(target), onset=forms.ONSET - 0.1)
 
 
@@ -168,7 +170,7 @@ def test_real_fuma_speech_comes_from_the_documented_directions(real_data):
 
 def test_real_vorbis_in_fuma_raises_the_doubt(real_data):
     path = real_data / "media/choir-fuma.ogg"
-    with pytest.raises(UserError, match="2.3 times"):
+    with pytest.raises(UserError, match=r"2\.\d times"):
         find_soundtrack(None, ReadOptions(audio=path))
     moments, _ = Listener(
         find_soundtrack(None, ReadOptions(audio=path, audio_format="fuma")), 5

@@ -13,6 +13,7 @@ from avsal_jax.media.frames import read_frames
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.source import probe
 from avsal_jax.sphere.grid import Grid
+from avsal_jax.validation import validated
 from tests.media import forms
 from tests.media.forms import FRAMES, RATE, ambix, panorama, track, write
 
@@ -22,7 +23,7 @@ AAC = [track(SOUND)]
 
 
 def read(path, **options):
-    return list(read_frames(probe(path, ReadOptions(**options)), GRID.height))
+    return list(read_frames(probe(path, validated(ReadOptions, options)), GRID.height))
 
 
 def check_pictures(frames, times=None):

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avsal_jax.media import geometry, squashing
+from avsal_jax.media import flattening, squashing
+from avsal_jax.media.flattening import Flattener, Geometry
 from avsal_jax.media.frames import read_frames
-from avsal_jax.media.geometry import Flattener, Geometry
 from avsal_jax.media.source import probe
 from tests.media import forms
 
@@ -48,7 +48,7 @@ def test_the_picture_is_the_one_that_ffmpeg_alone_gives(monkeypatch, name, layou
         return Flattener(Geometry(**layout), 32)(frame).to_ndarray().astype(int)
 
     found = flattened()
-    monkeypatch.setattr(geometry, "squashed", lambda frame, rows: frame)
+    monkeypatch.setattr(flattening, "squashed", lambda frame, rows: frame)
     differences = np.abs(found - flattened())
     assert differences.max() <= 4
     assert differences.mean() < 0.6

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import avsal_jax
-from avsal_jax import checkpoints, metrics
+from avsal_jax import checkpoints, metrics, sphere
 from avsal_jax.config import load_config
 from avsal_jax.datasets.batches import turn_inputs
 from avsal_jax.errors import UserError
@@ -20,6 +20,7 @@ from avsal_jax.models import cues, dinov2
 from avsal_jax.sphere.grid import Grid, directions_of, points_at
 from avsal_jax.training.workdir import starting_variables
 from tests.media import forms
+from tests.media.test_colour import AS_SPHERE
 from tests.test_package import STORED
 from tools.shipped.stills import Stills
 
@@ -100,6 +101,19 @@ def test_a_plain_picture_draws_attention_to_the_horizon_and_none_to_the_poles(sh
     (saliency,) = shipped.predict(tmp_path / "plain.png", front_prior=False).saliency
     assert saliency[[0, -1]].max() < 0.5 < 2 < saliency[31].mean()
     assert np.abs(np.log(saliency[:, 0] / saliency[:, -1])).max() < 0.1
+
+
+def test_by_default_some_viewers_favour_the_front(shipped, real_data):
+    """On gaze that the model was not fitted to, that beats both a full frontal prior and none."""
+    stills = sorted(real_data.glob("vr-maps/oiqa-*.jpg"))[::3]
+    scores = {share: [] for share in (None, 0, 1)}
+    for path in stills:
+        grey = np.asarray(Image.open(path.with_suffix(".png")).convert("F"))
+        for share, found in scores.items():
+            (saliency,) = shipped.predict(path, front_prior=share, **AS_SPHERE).saliency
+            found.append(metrics.cc(saliency, sphere.resize_maps(grey, Grid(64, 128))))
+    assert shipped.front_prior == 0.3
+    assert np.mean(scores[None]) > max(np.mean(scores[0]), np.mean(scores[1]) + 0.05)
 
 
 def test_scores_on_real_gaze(shipped, real_data):

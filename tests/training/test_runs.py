@@ -197,3 +197,14 @@ def test_two_processes_train_and_score_as_one_does(tiny, tmp_path):
     )
     # What two devices saved, one continues.
     assert train(tiny, tmp_path / "two", **short | {"train.steps": 4})["videos"] == 3
+
+
+def test_a_run_from_before_a_model_key_existed_continues(tiny, copy):
+    for path in copy.glob("checkpoints/*/checkpoint.json"):
+        record = json.loads(path.read_text())
+        del record["config"]["model"]["momentum"]
+        path.write_text(json.dumps(record))
+    with pytest.raises(UserError, match="model.momentum: 0.9 there, 0.5 here"):
+        train(tiny, copy, **{"model.momentum": 0.5})
+    train(tiny, copy, **{"train.steps": 41})
+    assert checkpoints.saved_steps(copy)[0] == 41

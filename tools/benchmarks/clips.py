@@ -26,8 +26,8 @@ def write_clip(path: Path, height: int, seconds: int) -> None:
         for n in range(seconds * RATE)
     )
     noise = (
-        np.outer([1, 0.6, 0, 0.8], _RNG.normal(0, 0.1, 48_000)).astype(np.float32)
-        for _ in range(seconds)
+        (48_000 * second, np.float32(np.outer([1, 0.6, 0, 0.8], _RNG.normal(0, 0.1, 48_000))))
+        for second in range(seconds)
     )
     write_video(path, frames, height, RATE, Sound(noise, 4, 48_000), quality=22)
 

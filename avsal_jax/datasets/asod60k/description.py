@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from avsal_jax.datasets.description import SOUND_SUFFIXES, Description, Recording
 from avsal_jax.datasets.settings import Settings, Trim
 from avsal_jax.errors import UserError
-from avsal_jax.gaze.reading import GazeFormat, read_gaze
+from avsal_jax.gaze.formats import GazeFormat
+from avsal_jax.gaze.reading import read_gaze
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.gaze.tables import read_text
 from avsal_jax.media.options import ReadOptions
@@ -79,6 +80,7 @@ class Dataset(Description):
     layout = "Videos/SEQUENCE.mp4, SEQUENCE.wav and with_sound_csv/SEQUENCE/VIEWER.csv."
     citation = "Zhang et al., ASOD60K. https://github.com/PanoAsh/ASOD60K"
     licence = "Non-commercial use only; see the authors' terms."
+    unused_settings = ("gaze.viewer", "splits.fold")
     defaults = Settings(
         GazeFormat(x="EF_longitude_w", y="EF_latitude_h"),
         ReadOptions(projection="equirectangular", stereo="mono", audio_format="ambix"),

@@ -3,9 +3,10 @@
 import dataclasses
 from pathlib import Path
 
-from avsal_jax.datasets.description import Description, Recording
+from avsal_jax.datasets.description import Description, Recording, by_name
 from avsal_jax.datasets.settings import Settings
-from avsal_jax.gaze.reading import GazeFormat, read_gaze
+from avsal_jax.gaze.formats import GazeFormat
+from avsal_jax.gaze.reading import read_gaze
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.pictures import VIDEO_SUFFIXES
@@ -18,6 +19,7 @@ class Dataset(Description):
     layout = "videos/CONDITION/VIDEO.mp4 and CONDITION/VIDEO/VIEWER.csv (ambix, mono or none)."
     citation = "Chao et al., Audio-Visual Perception of Omnidirectional Video for VR, 2020."
     licence = "None stated; ask the authors."
+    unused_settings = ("gaze.viewer", "splits.fold")
     defaults = Settings(
         GazeFormat(time="time", x="2dmu", y="2dmv"),
         ReadOptions(projection="equirectangular", stereo="mono"),
@@ -35,11 +37,9 @@ class Dataset(Description):
     def recordings(self) -> list[Recording]:
         tables = self.files((".csv",), self._condition)
         others = set(_CONDITIONS) - {self._condition}
-        videos = self.videos(self._condition) or {
-            path.stem: path
-            for path in self.files(VIDEO_SUFFIXES)
-            if path.parent.name.lower() not in others
-        }
+        videos = self.videos(self._condition) or by_name(
+            path for path in self.files(VIDEO_SUFFIXES) if path.parent.name.lower() not in others
+        )
         return [
             Recording(name, path, tuple(table for table in tables if table.parent.name == name))
             for name, path in videos.items()

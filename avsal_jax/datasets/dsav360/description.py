@@ -10,7 +10,8 @@ import numpy as np
 from avsal_jax.datasets.description import SOUND_SUFFIXES, Description, Recording
 from avsal_jax.datasets.settings import Settings
 from avsal_jax.errors import UserError
-from avsal_jax.gaze.reading import GazeFormat, find_table, gaze_of
+from avsal_jax.gaze.formats import GazeFormat
+from avsal_jax.gaze.reading import find_table, gaze_of
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.gaze.tables import Table
 from avsal_jax.media.options import ReadOptions
@@ -31,6 +32,7 @@ class Dataset(Description):
     layout = "videos/NNNN/NNNN.mp4, NNNN.wav and gaze_data/*.csv."
     citation = "Bernal-Berdun et al., D-SAV360, IEEE TVCG 2023."
     licence = "See the authors' terms."
+    unused_settings = ()
     defaults = Settings(
         GazeFormat(viewer="id", frame="frame", frame_rate=60, x="u", y="v"),
         ReadOptions(projection="equirectangular", stereo="detect", audio_format="ambix"),

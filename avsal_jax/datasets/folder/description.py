@@ -2,32 +2,29 @@
 
 from pathlib import Path
 
-from avsal_jax.datasets.description import SOUND_SUFFIXES, Description, Recording, folded
+from avsal_jax.datasets.description import SOUND_SUFFIXES, Description, Recording, by_name, folded
 from avsal_jax.gaze.reading import read_gaze
 from avsal_jax.gaze.samples import Gaze
-from avsal_jax.media.pictures import IMAGE_SUFFIXES
+from avsal_jax.media.pictures import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
 
 class Dataset(Description):
     summary = "360° videos with gaze, from a folder of your own."
     layout = "videos/NAME.mp4 and gaze/NAME.csv."
 
-    def _frame_folders(self) -> dict[str, Path]:
-        parents = {path.parent for path in self.files(IMAGE_SUFFIXES, "videos")}
-        return {folder.name: folder for folder in parents if folder.name.lower() != "videos"}
-
     def recordings(self) -> list[Recording]:
-        videos = self._frame_folders() | self.videos("videos")
+        frame_folders = dict.fromkeys(path.parent for path in self.files(IMAGE_SUFFIXES, "videos"))
+        videos = by_name(
+            [path for path in frame_folders if path.name.lower() != "videos"]
+            + self.files(VIDEO_SUFFIXES, "videos")
+        )
         spelling = {folded(name): name for name in videos}
 
-        def matched(files: dict[str, Path]) -> dict[str, Path]:
-            return {
-                name if name in videos else spelling.get(folded(name), name): path
-                for name, path in files.items()
-            }
+        def video_of(file: Path) -> str:
+            return file.stem if file.stem in videos else spelling.get(folded(file.stem), file.stem)
 
-        tables = matched(self.by_stem((".csv", ".tsv", ".txt"), "gaze"))
-        sounds = matched(self.by_stem(SOUND_SUFFIXES, "videos"))
+        tables = by_name(self.files((".csv", ".tsv", ".txt"), "gaze"), video_of)
+        sounds = by_name(self.files(SOUND_SUFFIXES, "videos"), video_of)
         return [
             Recording(
                 name, videos.get(name), (tables[name],) if name in tables else (), sounds.get(name)

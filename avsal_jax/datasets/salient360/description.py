@@ -3,8 +3,8 @@
 import numpy as np
 
 from avsal_jax.datasets.description import Description, Recording
-from avsal_jax.datasets.settings import Settings
-from avsal_jax.gaze.reading import points_of
+from avsal_jax.datasets.settings import Settings, gaze_keys_but
+from avsal_jax.gaze.positions import points_of
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.gaze.tables import read_headerless
 from avsal_jax.media.options import ReadOptions
@@ -18,6 +18,7 @@ class Dataset(Description):
     layout = "Stimuli/N_NAME.mp4 and HE/Scanpaths/L/N_NAME_fixations.csv."
     citation = "David et al., A Dataset of Head and Eye Movements for 360° Videos, MMSys 2018."
     licence = "None stated; ask the authors."
+    unused_settings = (*gaze_keys_but("condition", "partial", "origin", "lost"), "splits.fold")
     defaults = Settings(
         media=ReadOptions(projection="equirectangular", stereo="mono", audio_format="plain")
     )
@@ -34,5 +35,5 @@ class Dataset(Description):
         viewers = np.cumsum(table.numbers("index") == 0)
         # Milliseconds, though the dataset's readme says otherwise.
         start, duration = table.numbers("start") / 1000, table.numbers("duration") / 1000
-        points = points_of(table, self.settings.gaze, ("u", "v"))
+        points = points_of(table, self.settings.gaze, ("u", "v"), viewers)
         return Gaze(str(table.path), viewers, start, duration, points)

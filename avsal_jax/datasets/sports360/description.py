@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from avsal_jax.datasets.description import Description, Recording
-from avsal_jax.datasets.settings import Settings
+from avsal_jax.datasets.description import Description, Recording, by_name
+from avsal_jax.datasets.settings import Settings, gaze_keys_but
 from avsal_jax.errors import UserError
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.media.options import ReadOptions
@@ -44,13 +44,14 @@ class Dataset(Description):
     layout = "VIDEO/NNNN.jpg and vinfo.pkl."
     citation = "Zhang et al., Saliency Detection in 360° Videos, ECCV 2018."
     licence = "None stated; ask the authors."
+    unused_settings = (*gaze_keys_but("partial"), "splits.fold")
     # The frames carry no rate. Gaze goes by frame, so this sets only the times.
-    defaults = Settings(media=ReadOptions(projection="equirectangular", stereo="mono", fps=25))
+    defaults = Settings(media=ReadOptions(projection="equirectangular", stereo="mono", fps=25.0))
 
     def recordings(self) -> list[Recording]:
         pickles = tuple(path for path in self.files((".pkl",)) if path.name == "vinfo.pkl")[:1]
         folders = {path.parent for path in self.files((".jpg",)) if path.stem.isdigit()}
-        return [Recording(folder.name, folder, pickles) for folder in folders]
+        return [Recording(name, path, pickles) for name, path in by_name(sorted(folders)).items()]
 
     @functools.cache  # noqa: B019 (a description lives only as long as its build)
     def _load(self, path: Path) -> dict[str, dict[str, Any]]:

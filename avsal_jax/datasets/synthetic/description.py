@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import filelock
-
-from avsal_jax import outputs
+from avsal_jax import locks, outputs
 from avsal_jax.datasets.folder import description as folder
 from avsal_jax.datasets.synthetic import scenes
 
@@ -19,8 +17,7 @@ class Dataset(folder.Dataset):
     def embedded(cls, data_dir: Path) -> Path:
         raw = data_dir / "synthetic" / f"scenes-v{_GENERATOR_VERSION}"
         if not raw.exists():
-            raw.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(raw.parent / "scenes.lock"):
+            with locks.held(raw.parent / "scenes.lock"):
                 if not raw.exists():
                     with outputs.whole(raw) as scratch:
                         scenes.write_scenes(scratch, _COUNTS)

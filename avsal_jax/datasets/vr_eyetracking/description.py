@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from avsal_jax.datasets.description import Description, Recording
 from avsal_jax.datasets.settings import Settings
-from avsal_jax.gaze.reading import GazeFormat, gaze_of
+from avsal_jax.gaze.formats import GazeFormat
+from avsal_jax.gaze.reading import gaze_of
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.gaze.tables import read_headerless
 from avsal_jax.media.options import ReadOptions
@@ -30,6 +31,7 @@ class Dataset(Description):
     layout = "videos/NNN.mp4 and Gaze_txt_files/pNNN/NNN.*.txt."
     citation = "Xu et al., Gaze Prediction in Dynamic 360° Immersive Videos, CVPR 2018."
     licence = "None stated; ask the authors."
+    unused_settings = ("gaze.viewer", "gaze.x", "gaze.y", "gaze.decimal", "splits.fold")
     defaults = Settings(
         GazeFormat(frame="frame", first_frame=1, origin="bottom-left", partial=True),
         ReadOptions(projection="equirectangular", stereo="mono", audio_format="plain"),

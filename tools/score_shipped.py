@@ -1,0 +1,85 @@
+"""Scores a checkpoint on real viewers of panoramas, and prints the model card's table.
+
+    python -m tools.score_shipped DATA [--checkpoint CHECKPOINT]
+
+docs/model_card.md says what DATA holds. Every map comes from `avsal_jax.load().predict`.
+"""
+
+import argparse
+import collections
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+import avsal_jax
+from avsal_jax import metrics, sphere
+from avsal_jax.evaluation.baselines import GRID, equator_prior
+from avsal_jax.gaze.reading import read_gaze
+from avsal_jax.gaze.samples import has_gaze
+from avsal_jax.inputs import nearest_in_time
+from avsal_jax.media import pictures
+
+_SHARES = {"By default": None, "`--front-prior 0`": 0, "`--front-prior 1`": 1}
+
+
+class Stimulus(NamedTuple):
+    group: str
+    path: Path
+    truths: list[tuple[float, np.ndarray]]  # time and map
+
+
+def _with_maps(folder: Path) -> Iterator[Stimulus]:
+    for path in sorted(folder.glob("*.jpg"), reverse=True):
+        truth = np.asarray(Image.open(path.with_suffix(".png")).convert("F"))
+        yield Stimulus(path.stem.split("-")[0], path, [(0.0, sphere.resize_maps(truth, GRID))])
+
+
+def _with_fixations(folder: Path) -> Iterator[Stimulus]:
+    for name, rows in pd.read_csv(folder / "fixations.csv").groupby("picture"):
+        group = "ceap" if name.startswith("ceap") else "ocean, portoriverside"
+        truth = np.asarray(sphere.gaze_density(rows[["u", "v"]].to_numpy(), GRID))
+        yield Stimulus(group, folder / f"{name}.jpg", [(0.0, truth)])
+
+
+def _video(folder: Path) -> Stimulus:
+    (video,), (table,) = folder.glob("videos/*"), folder.glob("gaze/*")
+    times = np.array([time for time, _ in pictures.decode(pictures.find_pictures(video, None))])
+    gaze = read_gaze(table).per_frame(times)
+    watched = has_gaze(gaze)
+    truths = (np.asarray(sphere.gaze_density(points, GRID)) for points in gaze[watched])
+    return Stimulus(folder.name, video, list(zip(times[watched], truths, strict=True)))
+
+
+def _mean_cc(stimulus: Stimulus, maps: np.ndarray, times: np.ndarray) -> float:
+    map_at = nearest_in_time(zip(times, sphere.resize_maps(maps, GRID), strict=True))
+    return float(np.mean([metrics.cc(map_at(time), truth) for time, truth in stimulus.truths]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--checkpoint")
+    flags = parser.parse_args()
+    model, data = avsal_jax.load(flags.checkpoint), flags.data
+
+    scores = collections.defaultdict(lambda: collections.defaultdict(list))
+    stills = *_with_maps(data / "vr-maps"), *_with_fixations(data / "vr-stills")
+    for stimulus in (*stills, _video(data / "rhino")):
+        for title, share in _SHARES.items():
+            predicted = model.predict(stimulus.path, front_prior=share, projection="equirectangular")
+            scores[title][stimulus.group].append(_mean_cc(stimulus, *predicted))
+        prior = _mean_cc(stimulus, equator_prior()[None], np.zeros(1))
+        scores["Equator prior"][stimulus.group].append(prior)
+
+    groups = [f"{group} ({len(values)})" for group, values in scores["By default"].items()]
+    print(f"| | {' | '.join(groups)} |\n{'|---' * (len(groups) + 1)}|")
+    for title, row in scores.items():
+        print(f"| {title} | {' | '.join(f'{np.mean(values):.3f}' for values in row.values())} |")
+
+
+if __name__ == "__main__":
+    main()
