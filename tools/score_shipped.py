@@ -70,7 +70,9 @@ def main() -> None:
     stills = *_with_maps(data / "vr-maps"), *_with_fixations(data / "vr-stills")
     for stimulus in (*stills, _video(data / "rhino")):
         for title, share in _SHARES.items():
-            predicted = model.predict(stimulus.path, front_prior=share, projection="equirectangular")
+            predicted = model.predict(
+                stimulus.path, front_prior=share, projection="equirectangular"
+            )
             scores[title][stimulus.group].append(_mean_cc(stimulus, *predicted))
         prior = _mean_cc(stimulus, equator_prior()[None], np.zeros(1))
         scores["Equator prior"][stimulus.group].append(prior)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Float32
 
 from avsal_jax.datasets.description import description_of
-from avsal_jax.datasets.settings import Settings, read_settings
+from avsal_jax.datasets.settings import Settings, read_settings, settings_file
 from avsal_jax.datasets.survey import describe
 from avsal_jax.errors import UserError
 from avsal_jax.gaze.reading import read_gaze
@@ -30,7 +30,7 @@ class Loose:
         """In a raw folder, dataset.toml applies and the video is found if it is not given."""
         table = Path(os.path.normpath(table.absolute()))
         homes = [p.parent for p in table.parents if p.name.lower() == "gaze"]
-        folder = table.parent if (table.parent / "dataset.toml").exists() or not homes else homes[0]
+        folder = table.parent if settings_file(table.parent) or not homes else homes[0]
         own = description_of("folder")
         settings, audio = read_settings(folder, own.defaults, own.unused_settings), None
         if homes and any(folder.glob("videos", case_sensitive=False)):

@@ -82,10 +82,14 @@ def _updated(section: Any, name: str, given: Any, unused: Collection[str]) -> An
     return validated(type(section), vars(section) | changes)
 
 
+def settings_file(folder: Path) -> Path | None:
+    return min(folder.glob("dataset.toml", case_sensitive=False), default=None)
+
+
 def read_settings(folder: Path, defaults: Settings, unused: Collection[str] = ()) -> Settings:
     """The folder's dataset.toml over `defaults`. It may not set the `unused` SECTION.KEYs."""
-    path = folder / "dataset.toml"
-    if not path.exists():
+    path = settings_file(folder)
+    if path is None:
         return defaults
     sections = {field.name: getattr(defaults, field.name) for field in dataclasses.fields(defaults)}
     try:

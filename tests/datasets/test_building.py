@@ -187,8 +187,8 @@ def test_splits_as_a_spreadsheet_saves_them_or_by_default(raw):
     ],
 )
 def test_mistakes_in_dataset_toml(raw, text, message):
-    (raw / "dataset.toml").write_text(text)
-    with pytest.raises(UserError, match=f"dataset.toml.*({message})"):
+    (raw / "Dataset.TOML").write_text(text)
+    with pytest.raises(UserError, match=f"Dataset.TOML.*({message})"):
         build(raw)
 
 
