@@ -7,6 +7,7 @@ checkpoints in `checkpoints/STEP`.
 
 import contextlib
 import dataclasses
+import errno
 import itertools
 import json
 import logging
@@ -31,6 +32,7 @@ from avsal_jax.validation import Share
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "shipped"
 _RECORD = "checkpoint.json"
+_OVERHEAD = 1 << 18  # bytes for orbax's own files
 log = logging.getLogger(__name__)
 
 
@@ -40,8 +42,17 @@ class DamagedCheckpoint(UserError):
 
 
 @dataclasses.dataclass(frozen=True)
+class Unlisted:
+    """A dataset that was trained on without a record of its videos, as all were in format 1."""
+
+    name: str
+    identity: str
+    folder: str
+
+
+@dataclasses.dataclass(frozen=True)
 class Progress:
-    """Where a run stands. Format 1 lacks `gaze`, `trained_on` and `validated_on`.
+    """Where a run stands.
 
     Attributes:
         dataset: The identity of the files and settings that it trains on.
@@ -50,6 +61,7 @@ class Progress:
         gaze: A digest of the gaze that was read from those files.
         trained_on: The content of each video that it, or a run that it started from, learned from.
         validated_on: Likewise for the videos by which a best checkpoint was chosen.
+        unlisted: The datasets whose videos are missing from those two.
     """
 
     step: int = 0
@@ -60,6 +72,7 @@ class Progress:
     gaze: str = ""
     trained_on: tuple[str, ...] = ()
     validated_on: tuple[str, ...] = ()
+    unlisted: tuple[Unlisted, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,6 +128,13 @@ def target_at(path: Path, overwrite: bool = False, *inputs: Path | None) -> outp
     return outputs.Target(path, overwrite, outputs.Protected(*inputs), f"{_RECORD}|variables")
 
 
+def check_room(folder: Path, trees: Any) -> None:
+    """On a full disk, orbax's threads would bury the cause under their own errors."""
+    needed = sum(leaf.nbytes for leaf in jax.tree.leaves(trees)) + _OVERHEAD
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise OSError(errno.ENOSPC, f"A checkpoint takes {needed:,} bytes, and {free:,} are free")
+
+
 def save(destination: outputs.Destination, checkpoint: Checkpoint) -> None:
     """Writes a checkpoint that appears whole or not at all. Every process of a job calls it."""
     target = destination if isinstance(destination, outputs.Target) else target_at(destination)
@@ -129,6 +149,7 @@ def save(destination: outputs.Destination, checkpoint: Checkpoint) -> None:
         with contextlib.ExitStack() as stack:
             scratch = Path(hosts.on_first(lambda: str(stack.enter_context(outputs.whole(target)))))
             scratch.mkdir(exist_ok=True)
+            hosts.on_first(lambda: check_room(scratch, trees))
             for name, tree in trees.items():
                 ocp.save(scratch / name, tree)
             hosts.on_first(lambda: _finish(scratch, record))
@@ -139,13 +160,22 @@ def save(destination: outputs.Destination, checkpoint: Checkpoint) -> None:
         ) from None
 
 
+def _from_format_1(record: _Record) -> _Record:
+    data, progress = record.config["data"], record.progress
+    if progress.dataset:
+        unlisted = Unlisted(data["name"], progress.dataset, data["manual_dir"])
+        progress = dataclasses.replace(progress, unlisted=(unlisted,))
+    return dataclasses.replace(record, progress=progress)
+
+
 def _read_record(path: Path) -> _Record:
     try:
         fields = json.loads((path / _RECORD).read_text(encoding="utf-8"))
         if (version := fields["format_version"]) <= FORMAT_VERSION:
             record = msgspec.convert(fields, _Record)
             config = stored_config(record.config).to_dict()
-            return dataclasses.replace(record, config=json.loads(json.dumps(config)))
+            record = dataclasses.replace(record, config=json.loads(json.dumps(config)))
+            return _from_format_1(record) if version == 1 else record
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedCheckpoint(path, f"{_RECORD}: {error}") from None
     raise UserError(f"{path} has format {version}, from a newer avsal_jax. Upgrade avsal_jax.")
@@ -216,6 +246,10 @@ def newest_config(workdir: Path) -> dict[str, Any] | None:
     return None
 
 
+def holds_one(folder: Path) -> bool:
+    return (folder / _RECORD).exists() or bool(saved_steps(folder))
+
+
 def latest(workdir: Path) -> Checkpoint | None:
     """The newest intact checkpoint with its optimiser state, or None if nothing was saved."""
     steps = saved_steps(workdir)
@@ -247,6 +281,9 @@ def export(
     config["evaluation"] |= {"manual_dir": "", "checkpoint": ""}
     if "encoder" in config["model"]:
         config["model"]["encoder"] = dinov2.portable_name(config["model"]["encoder"])
+    unlisted = tuple(dataclasses.replace(one, folder="") for one in checkpoint.progress.unlisted)
+    progress = dataclasses.replace(checkpoint.progress, unlisted=unlisted)
+    checkpoint = dataclasses.replace(checkpoint, progress=progress)
     if front_prior is not None:
         checkpoint = dataclasses.replace(checkpoint, front_prior=front_prior)
     save(target_at(path, overwrite, Path(source).expanduser(), checkpoint.path), checkpoint)

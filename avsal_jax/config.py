@@ -179,14 +179,14 @@ def load_config(name: str, overrides: Changes | None = None) -> ConfigDict:
 
 
 def chosen_keys(name: str | None, overrides: Changes) -> set[str]:
-    """The keys that a user has set: by overrides, or by the variants in a config's `name`."""
-    file, _, variant = (name or "").partition(":")
-    if not name or not variant:
+    """The keys that a user has set: by overrides, by variants, and by naming a model's config."""
+    if not name:
         return set(overrides)
-    plain = dict(flatten(load_config(file)))
-    return {key for key, value in flatten(load_config(name)) if value != plain.get(key)} | set(
-        overrides
-    )
+    plain = dict(flatten(load_config(name.partition(":")[0], overrides)))
+    varied = {
+        key for key, value in flatten(load_config(name, overrides)) if value != plain.get(key)
+    }
+    return {"model.name", *varied, *overrides}
 
 
 def stored_config(values: Mapping[str, Any], overrides: Changes | None = None) -> ConfigDict:

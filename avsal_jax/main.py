@@ -52,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             model = base.build_model(config.model.to_dict())
             print(json.dumps(cost.describe(model) | {"config": config.to_dict()}, indent=1))
             return
+        if sys.platform == "win32":
+            raise errors.UserError("Datasets need array-record, which Windows lacks. Use WSL.")
         from avsal_jax.evaluation import report, splits
         from avsal_jax.training import loop
 

@@ -28,13 +28,19 @@ CLIP = STORED / "clip-1.mp4"
         lambda record: record | {"config": record["config"] | {"train": 5}},
         lambda record: record | {"config": record["config"] | {"model": {"height": 8}}},
         lambda record: record["config"]["model"].update(width="wide") or record,
+        lambda record: record["config"]["model"].update(channels=None) or record,
+        lambda record: record["config"]["model"].update(channels=[]) or record,
+        lambda record: record["config"]["model"].update(name=3) or record,
         lambda record: record["config"]["model"].update(channels=[3, 5]) or record,
     ],
 )
 def test_a_damaged_record_is_a_clear_error(tmp_path, damage):
     path = shutil.copytree(CHECKPOINT, tmp_path / "copy") / "checkpoint.json"
     path.write_text(json.dumps(damage(json.loads(path.read_text()))))
-    with pytest.raises(UserError, match="is damaged|model.width|do not fit its weights"):
+    with pytest.raises(
+        UserError,
+        match="is damaged|model.width|model.channels|Unknown model|do not fit its weights",
+    ):
         avsal_jax.load(path.parent).predict(CLIP)
 
 

@@ -201,7 +201,7 @@ def test_a_short_write_is_an_error(work, avsal, name):
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.mp4", "exported"])
-def test_a_full_disk_is_an_error_and_leaves_nothing(work, avsal, small_disk, name):
+def test_a_full_disk_is_an_error_and_leaves_nothing(work, avsal, small_disk, name, caplog):
     command = (
         ["export", CHECKPOINT]
         if name == "exported"
@@ -211,6 +211,7 @@ def test_a_full_disk_is_an_error_and_leaves_nothing(work, avsal, small_disk, nam
         with pytest.raises(SystemExit, match="disk space"):
             avsal(*command, "-o", disk / name)
         assert not list(disk.iterdir())
+    assert not [record for record in caplog.records if record.exc_info]
 
 
 @pytest.mark.parametrize("size", [1_000_000, 4_200_000, 4_600_000])

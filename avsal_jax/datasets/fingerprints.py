@@ -69,10 +69,12 @@ class Sources:
     @property
     def settings(self) -> dict[str, dict[str, Any]]:
         """Only those that have a value, so that a release which adds a key outdates no build."""
-        return {
+        given = {
             section: {key: value for key, value in keys.items() if value is not None}
             for section, keys in dataclasses.asdict(self.description.settings).items()
         }
+        given["gaze"].setdefault("azimuth_grows", "left")  # Stored identities include it.
+        return given
 
     @property
     def identity(self) -> str:

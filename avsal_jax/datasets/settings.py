@@ -76,7 +76,9 @@ def _updated(section: Any, name: str, given: Any, unused: Collection[str]) -> An
             raise UserError(f"{key} under [{name}] has no effect on this dataset. Remove it.")
     # Naming one clock drops the dataset's other one.
     if "time" in changes:
-        changes = {"frame": None, "first_frame": 0, "frame_rate": None} | changes
+        for key in changes.keys() & {"first_frame", "frame_rate"}:
+            raise UserError(f"{key} under [gaze] has no effect beside time. Remove it.")
+        changes = {"frame": None} | changes
     elif "frame" in changes:
         changes = {"time": None} | changes
     return validated(type(section), vars(section) | changes)

@@ -38,7 +38,7 @@ class Video:
     """One video of a split.
 
     Attributes:
-        content: Stands for the bytes of its file, whatever that is called.
+        content: Stands for the bytes of its file, whatever that is called. Empty in early builds.
         gaze: NaN where it was lost or trimmed away.
         duration: Of the whole file, which may be longer than what was kept.
         source: The file that it was built from, which may be gone.
@@ -126,13 +126,13 @@ class BuiltDataset:
         self.splits: dict[str, list[Video]] = {}
         folder, info = Path(manifest["folder"]), tfds.builder_from_directory(path).info
         records = {name: _opened(part.file_instructions) for name, part in info.splits.items()}
-        used = dict.fromkeys(records, 0)
+        self.folder, used = folder, dict.fromkeys(records, 0)
         with np.load(path / INDEX) as index:
             for number, entry in enumerate(manifest["videos"]):
                 split, audio = entry["split"], entry["audio"] and folder / entry["audio"]
                 video = Video(
                     name=entry["name"],
-                    content=entry.get("content", entry["frames_key"]),
+                    content=entry.get("content", ""),
                     **{name: index[f"{number}/{name}"] for name in ("times", "cuts", "gaze")},
                     height=manifest["height"],
                     records=records[split],

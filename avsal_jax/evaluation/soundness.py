@@ -1,16 +1,19 @@
 """Refusing evaluations whose scores would not mean what they say."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from avsal_jax.checkpoints import Checkpoint, Progress
+from avsal_jax.checkpoints import Progress
 from avsal_jax.config import flatten, stored_config
 from avsal_jax.datasets.store import BuiltDataset
 from avsal_jax.errors import UserError
 
 _DATASET_KEYS = ("data.data_dir", "data.max_videos", "evaluation.dataset", "evaluation.manual_dir")
+log = logging.getLogger(__name__)
 
 
 def dataset_keys(config: ConfigDict) -> set[str]:
@@ -60,15 +63,30 @@ def check_held_out(progress: Progress, dataset: BuiltDataset, split: str) -> Non
             )
 
 
-def check_same_splits(checkpoint: Checkpoint, config: ConfigDict, dataset: BuiltDataset) -> None:
-    """A checkpoint of format 1 names no videos, only the identity of its whole dataset."""
-    progress, asked = checkpoint.progress, config.evaluation
-    is_its_own = not asked.manual_dir and dataset.name == checkpoint.config["data"]["name"]
-    changed = progress.dataset not in ("", dataset.identity) and not progress.trained_on
-    if is_its_own and changed and asked.split in ("validation", "test"):
-        raise UserError(
-            f"The files or settings of {dataset.name} are not those that the checkpoint was "
-            f"trained on, and it is too old to tell whether the {asked.split} videos are still "
-            "held out. Restore them; or, if you know that it has not seen these videos, name "
-            "their folder as evaluation.manual_dir."
-        )
+def check_unlisted(
+    progress: Progress, dataset: BuiltDataset, config: ConfigDict, is_own_run: bool
+) -> None:
+    """Where a checkpoint names no videos, its dataset must be unchanged for them to be held out."""
+    asked = config.evaluation
+    for old in progress.unlisted if asked.split in ("validation", "test") else ():
+        if old.name != dataset.name or old.identity == dataset.identity:
+            continue
+        in_place = bool(old.folder) and Path(old.folder).expanduser().resolve() == dataset.folder
+        is_its_own = is_own_run and old.identity == progress.dataset
+        if (in_place or is_its_own) and not asked.manual_dir:
+            raise UserError(
+                f"The files or settings of {dataset.name} are not those that the checkpoint was "
+                f"trained on, and it is too old to tell whether the {asked.split} videos are still "
+                "held out. Restore them; or, if you know that it has not seen these videos, name "
+                "their folder as evaluation.manual_dir."
+            )
+        log.warning("The checkpoint is too old to tell whether it has seen these videos.")
+
+
+def count_trained_on(progress: Progress, dataset: BuiltDataset, split: str) -> int | None:
+    """How many of a split's videos the checkpoint learned from. None if it does not tell."""
+    identities = {old.identity for old in progress.unlisted}
+    if identities - {dataset.identity}:
+        return None
+    its_own = dataset.splits.get("train", ()) if identities else ()
+    return sum(v in its_own or v.content in progress.trained_on for v in dataset.split(split))

@@ -181,13 +181,15 @@ def evaluate(
         checkpoints.newest_config(workdir),
     )
     is_own = outputs.resolved(Path(asked.checkpoint or workdir)) == outputs.resolved(workdir)
+    if not is_own:  # Then a config only names the data.
+        chosen = set(chosen) - {"model.name"}
     soundness.check_take_effect(
         config, chosen, [checkpoint.config, *([run] if run and is_own else [])]
     )
     predictor = _predictor(checkpoint, config, chosen)
     if dataset is None or not is_own:
         dataset = evaluation_dataset(config, predictor.model.needs.height)
-    soundness.check_same_splits(checkpoint, config, dataset)
+    soundness.check_unlisted(checkpoint.progress, dataset, config, is_own)
     soundness.check_held_out(checkpoint.progress, dataset, asked.split)
 
     videos = dataset.split(asked.split)
@@ -201,7 +203,7 @@ def evaluate(
         "dataset": dataset.name,
         "split": asked.split,
         "convention": asked.convention,
-        "trained_on": sum(video.content in checkpoint.progress.trained_on for video in videos),
+        "trained_on": soundness.count_trained_on(checkpoint.progress, dataset, asked.split),
     }
     summary = report.summarise(scores, about)
     name = _folder_name(config, dataset) + ("" if is_own else f"-of-{checkpoint.fingerprint}")
@@ -210,7 +212,7 @@ def evaluate(
     def write() -> None:
         report.write_report(outputs.Target(folder, True, contents=report.CONTENTS), scores, summary)
         # Another checkpoint's results never replace those of the folder's own run.
-        home = workdir if is_own or not run else folder
+        home = workdir if is_own or not checkpoints.holds_one(workdir) else folder
         report.update_metrics(home / "metrics.json", summary)
         if asked.overlay:
             _write_overlay(predictor, videos[0], home / "overlay.mp4")

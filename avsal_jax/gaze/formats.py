@@ -27,7 +27,7 @@ class GazeFormat:
     width: PositiveCount | Positive | None = None
     height: PositiveCount | Positive | None = None
     origin: Literal["top-left", "bottom-left"] | None = None
-    azimuth_grows: Literal["left", "right"] = "left"
+    azimuth_grows: Literal["left", "right"] | None = None
     azimuth_zero: Literal["centre", "left-edge"] | None = None
     elevation_grows: Literal["up", "down"] | None = None
     decimal: Literal[".", ","] | None = None
@@ -39,6 +39,8 @@ class GazeFormat:
     def __post_init__(self) -> None:
         if (self.unit == "pixels") != bool(self.width) or bool(self.width) != bool(self.height):
             raise UserError('Under [gaze], unit = "pixels", width and height go together.')
+        if (self.azimuth_zero, self.azimuth_grows) == ("left-edge", "left"):
+            raise UserError("Under [gaze], an azimuth from the left edge grows to the right.")
         if bool(self.x) != bool(self.y) or (self.time and self.frame):
             raise UserError("Under [gaze], give both x and y or neither, and time or frame.")
 

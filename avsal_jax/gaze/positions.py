@@ -87,12 +87,18 @@ def _check_axes(found: _Positions, spec: GazeFormat, angles: Pairs) -> None:
         raise UserError(
             f"{found.table.path}: {down} grows downward in Unity, and upward in OpenXR. Under "
             "[gaze] "
-            'in dataset.toml, set elevation_grows to "up" or "down", and check azimuth_grows.'
+            'in dataset.toml, set elevation_grows to "up" or "down".'
         )
-    is_unsigned = not ((angles[:, 0] < -1) & (angles[:, 0] >= -360)).any()
-    if is_unsigned and found.tracked.any() and across != "azimuth" and not spec.azimuth_zero:
+    if "yaw" in across and not (spec.azimuth_grows or spec.azimuth_zero == "left-edge"):
         raise UserError(
-            f"{found.table.path}: {across} is never negative, so its 0 may be the picture's left "
+            f"{found.table.path}: {across} grows to the right in Unity, and to the left in OpenXR. "
+            'Under [gaze] in dataset.toml, set azimuth_grows to "right" or "left".'
+        )
+    is_unsigned = ((angles[:, 0] < -1) & (angles[:, 0] >= -360)).sum() < 0.02 * found.tracked.sum()
+    if is_unsigned and across != "azimuth" and not spec.azimuth_zero:
+        raise UserError(
+            f"{found.table.path}: {across} is hardly ever negative, so its 0 may be the picture's "
+            "left "
             'edge. Under [gaze] in dataset.toml, set azimuth_zero to "left-edge" or "centre".'
         )
 
@@ -102,10 +108,15 @@ def _from_angles(found: _Positions, spec: GazeFormat) -> Pairs:
         spec.check_unused(found.table.path, "holds angles", "origin")
     angles = np.degrees(found.values) if spec.unit == "radians" else found.values.copy()
     possible = (np.abs(angles) <= 360).all(axis=1)
+    # A mark for lost samples counts once, however often it stands there.
+    distinct = ~pd.DataFrame(angles).assign(viewer=found.viewers).duplicated().to_numpy()
+    telling, cause = possible & distinct & angles.any(axis=1), "is too little for degrees"
     if not spec.unit:
-        as_radians = (np.abs(angles) < [6.3, 3.2]).all(axis=1)
-        telling = possible & angles.any(axis=1)
-        found.refuse(as_radians, telling, (_BULK, _BULK), "is too little for degrees")
+        found.refuse((np.abs(angles) < [6.3, 3.2]).all(axis=1), telling, (_BULK, _BULK), cause)
+    elif spec.unit == "degrees":  # That settles the table, but not one viewer unlike the others.
+        as_radians = (np.abs(angles) < [6.3, 1.6]).all(axis=1)
+        if (~as_radians & telling).sum() > (1 - _BULK) * telling.sum():
+            found.refuse(as_radians, telling, (1, 0.98), cause)
     _check_axes(found, spec, angles)
     if spec.azimuth_zero == "left-edge":
         angles[:, 0] = 180 - angles[:, 0]
@@ -120,8 +131,9 @@ def _from_angles(found: _Positions, spec: GazeFormat) -> Pairs:
 
 
 def _from_places(found: _Positions, spec: GazeFormat) -> Pairs:
-    angle_keys = ("azimuth_grows", "azimuth_zero", "elevation_grows")
-    spec.check_unused(found.table.path, "holds no angles", *angle_keys)
+    spec.check_unused(found.table.path, "holds no angles", "azimuth_zero", "elevation_grows")
+    if spec.azimuth_grows == "right":
+        spec.check_unused(found.table.path, "holds no angles", "azimuth_grows")
     points = found.values / [spec.width or 1, spec.height or 1]
     if spec.unit == "pixels":
         as_fractions = (np.abs(found.values) <= 1 + _MARGIN).all(axis=1)

@@ -15,7 +15,7 @@ from avsal_jax.gaze.samples import Gaze
 from avsal_jax.gaze.tables import Table, label, read_table
 
 _STIMULUS = r"(presented_)?(stimulus|stimuli|video|clip|movie|media)(_?(name|id|file|filename))?"
-_DURATION = r"(?:fix_|fixation_)?(?:duration|dur)(?:_?[\[(]?(s|ms|us|ns)[\])]?)?"
+_DURATION = r"(.*_|fix|fixation)?(duration|dur)(_?[\[(]?(?P<unit>s|ms|us|ns)(ecs?|econds)?[\])]?)?"
 _LONGEST_SAMPLE = 0.11  # seconds. Rows that follow each other faster are no fixations.
 
 
@@ -37,7 +37,8 @@ def find_table(path: Path, spec: GazeFormat, one_viewer: bool = False) -> Table:
     position = f"{spec.x},{spec.y}" if spec.x else "u,v or azimuth,elevation"
     wanted = [*named, spec.time or spec.frame or "time or frame", position]
     remedy = (
-        f"It needs the columns: {'; '.join(wanted)}. Rename them, or name yours in dataset.toml:\n"
+        f"It needs the columns: {'; '.join(wanted)}. Azimuth is 0 at the picture's centre and "
+        "grows to the left. Rename columns that mean just that, or name yours in dataset.toml:\n"
         '  [gaze]\n  viewer = "COLUMN"\n  time = "COLUMN"\n  x = "COLUMN"\n  y = "COLUMN"'
     )
     table = read_table(path, is_header, remedy)
@@ -47,14 +48,17 @@ def find_table(path: Path, spec: GazeFormat, one_viewer: bool = False) -> Table:
     return table.with_number_format(filter(None, numeric), spec.decimal)
 
 
+def _bare(cell: str) -> str:
+    """A stimulus' name without its folder, its file type and its letter case."""
+    return re.sub(r"^.*[/\\]|\.[a-z][a-z0-9]{1,3}$", "", cell.casefold())
+
+
 def _kept_rows(table: Table, spec: GazeFormat) -> Table:
     """The rows that `keep` asks for, which must all belong to one video."""
     for column, wanted in (spec.keep or {}).items():
         value = str(wanted).replace("{name}", table.path.stem).casefold()
         cells = table.cells[label(column)]
-        fitting = [
-            one for one in cells.unique() if value in (one.casefold(), Path(one).stem.casefold())
-        ]
+        fitting = [one for one in cells.unique() if value in (one.casefold(), _bare(one))]
         if not fitting:
             raise UserError(
                 f"{table.path}: no row has {column} = {value!r}, only {list(cells.unique()[:5])}. "
@@ -68,7 +72,7 @@ def _check_one_stimulus(table: Table, spec: GazeFormat) -> None:
     chosen = set(map(label, spec.keep or ()))
     for column in table.cells.columns:
         if re.fullmatch(_STIMULUS, column) and column not in chosen:
-            names = [name for name in table.cells[column].unique() if name]
+            names = sorted({_bare(name) for name in table.cells[column].unique() if name})
             if len(names) > 1:
                 raise UserError(
                     f"{table.path} holds gaze on several stimuli: {column} has {names[:5]}. Choose "
@@ -77,12 +81,17 @@ def _check_one_stimulus(table: Table, spec: GazeFormat) -> None:
                 )
 
 
+def _counts_frames(spec: GazeFormat, clock: str) -> bool:
+    return bool(spec.frame) or (clock == "frame" and not spec.time)
+
+
 def _seconds_a_step(table: Table, spec: GazeFormat, clock: str) -> float | None:
     """Of the table's clock. None if it counts the video's own frames."""
-    if spec.frame or (clock == "frame" and not spec.time):
+    if _counts_frames(spec, clock):
         spec.check_unused(table.path, "counts frames", "time_unit")
         return 1 / spec.frame_rate if spec.frame_rate else None
-    spec.check_unused(table.path, "holds times", "first_frame", "frame_rate")
+    if not spec.time:
+        spec.check_unused(table.path, "holds times", "first_frame", "frame_rate")
     return SECONDS[spec.time_unit or "s"]
 
 
@@ -96,12 +105,15 @@ def _durations(
     order = np.argsort(gaze.start, kind="stable")
     gaps = -pd.Series(gaze.start[order], order).groupby(gaze.viewers[order]).diff(-1).sort_index()
     gaps = gaps.where(gaps > 0)
+    gaps = gaps.where(gaps >= gaps.quantile(0.6))  # Two eyes may have a row each, close together.
     # Some trackers repeat a fixation's duration, or the video's, on each of their samples.
     if not spec.duration and gaps.median() < _LONGEST_SAMPLE * (30 if gaze.in_frames else 1):
         return gaze.duration
-    unit = (match := re.fullmatch(_DURATION, column)) and match[1]
+    unit = (match := re.fullmatch(_DURATION, column)) and match["unit"]
     durations = np.nan_to_num(table.numbers(column)) * (SECONDS[unit] if unit else step or 1)
     filled = (durations / gaps).median()
+    if not spec.duration and filled > 3 and len(durations) > 10 and not np.ptp(durations):
+        return gaze.duration
     if (unit and gaze.in_frames) or (durations < 0).any() or filled > 3 or filled < 0.02:
         raise UserError(
             f"{table.path}: {column} does not fit between one fixation's start and the next. Give "
@@ -119,12 +131,13 @@ def gaze_of(table: Table, spec: GazeFormat, viewer: str | None = None) -> Gaze:
     step, start = _seconds_a_step(table, spec, clock), table.numbers(clock)
     timed = ~np.isnan(start)
     table, start = dataclasses.replace(table, cells=table.cells[timed]), start[timed]
-    if (step is None or spec.frame_rate) and (start % 1).any():
+    first = spec.first_frame if _counts_frames(spec, clock) else 0
+    if _counts_frames(spec, clock) and (start % 1).any():
         raise UserError(
             f"{table.path}: {clock} holds {start[start % 1 > 0][0]:g}, which is no frame "
             f'number. If these are seconds, set time = "{clock}" under [gaze] in dataset.toml.'
         )
-    start = (start - spec.first_frame) * (step or 1)
+    start = (start - first) * (step or 1)
     viewers = np.full(len(start), viewer) if viewer else table.text(label(spec.viewer))
     points = points_of(table, spec, columns, viewers)
     gaze = Gaze(str(table.path), viewers, start, np.zeros_like(start), points, step is None)

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import math
 import re
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -21,12 +22,17 @@ MOST_BYTES = 1 << 30
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _HEADER_SEARCH = 100  # lines
 # Tables are mostly digits, which say too little to choose among all the world's encodings.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 
 
 def label(name: str) -> str:
     """A column's name, without letter case, spacing or decoration."""
     return re.sub(r"[\s_-]+", "_", name.strip().strip("#\"'").strip().lower())
+
+
+def _implausibility(reading: charset_normalizer.CharsetMatch) -> tuple[bool, ...]:
+    """The library ranks by how much a text looks like prose. A table has lines, and no NUL."""
+    return "\0" in str(reading), "\n" not in str(reading), reading.encoding != "utf_8"
 
 
 def read_text(path: Path) -> str:
@@ -35,8 +41,7 @@ def read_text(path: Path) -> str:
     if path.stat().st_size > MOST_BYTES:
         raise UserError(f"{path} is over the limit of 1 GiB for a table. Lower its sampling rate.")
     readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10)
-    # The library ranks by how much a text looks like prose. Valid UTF-8 is better evidence.
-    text = min(readings, key=lambda one: ("\0" in str(one), one.encoding != "utf_8"), default="\0")
+    text = min(readings, key=_implausibility, default="\0")
     if "\0" in str(text):
         raise UserError(f"{path} is not a text file. Save it as CSV.")
     return str(text)
@@ -91,7 +96,7 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
 
 
-def _without_stray_quotes(text: str, separator: str, columns: int) -> str:
+def _without_stray_quotes(text: str, separator: str) -> str:
     """A quote that is never closed on its line would swallow the rows that follow.
 
     A spreadsheet's cell may hold a line break too, but then two lines make only one row.
@@ -99,11 +104,12 @@ def _without_stray_quotes(text: str, separator: str, columns: int) -> str:
     if '"' not in text:
         return text
     lines, is_open = text.split("\n"), False
+    usual = statistics.median_low(line.count(separator) for line in filter(None, lines))
     for number, line in enumerate(lines):
         if line.count('"') % 2:
             following = lines[number + 1] if number + 1 < len(lines) else ""
-            is_whole_row = line.count(separator) >= columns - 1
-            ends_here = not following or following.count(separator) >= columns - 1
+            is_whole_row = line.count(separator) >= usual
+            ends_here = not following or following.count(separator) >= usual
             if not is_open and is_whole_row and ends_here:
                 lines[number] = "".join(line.rsplit('"', 1))
             else:
@@ -114,7 +120,7 @@ def _without_stray_quotes(text: str, separator: str, columns: int) -> str:
 def _rows(path: Path, text: str, separator: str, skip: int, labels: Sequence[str]) -> pd.DataFrame:
     # A title's quotes must not count either, so the lines up to the header are emptied.
     body = "".join(text.split("\n", skip)[skip:])
-    text = "\n" * skip + _without_stray_quotes(body, separator, len(labels))
+    text = "\n" * skip + _without_stray_quotes(body, separator)
     # Spare columns catch rows that are longer than the header.
     try:
         cells = pd.read_csv(

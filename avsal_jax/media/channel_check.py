@@ -94,18 +94,19 @@ def reason_for_ambix(sound: Soundtrack) -> str:
         return "which are all silent"
     _check_omni(sound, heard, 0)
     omni, first, second, third = energies = _energies(heard)
+    ratio = (first + second + third) / omni
+    coherence = np.square(heard.sum(axis=(0, 1))[0, 1:]).sum() / (ratio * omni**2 + SILENCE**2)
+    is_one_source = coherence > 0.99
+    # One signal in both is what a lone AmbiX source on the left gives, too.
+    only_two = first > _SILENT * omni and max(second, third) < _SILENT**2 * first
+    if only_two and not is_one_source:
+        raise _doubt(sound, "only the first two sound, as in stereo")
     if 2 * np.linalg.norm(heard[..., 0, 1:], axis=-1).sum() < _DIFFUSE * energies.sum():
         return "whose sound has hardly any direction"
-
-    ratio = (first + second + third) / omni
-    coherence = np.square(heard.sum(axis=(0, 1))[0, 1:]).sum() / (omni * ratio * omni)
-    is_one_source = coherence > 0.9
     # Most sound comes from near the horizon, so a silent channel is the height: AmbiX's 2, FuMa's
     # 3.
     if third < _SILENT * min(first, second) and min(first, second) > _SILENT * omni:
         raise _doubt(sound, "channel 3 is silent, as the height is in FuMa's order")
-    if max(second, third) < _SILENT**2 * first and not is_one_source:
-        raise _doubt(sound, "only the first two sound, as in stereo")
     # A lone FuMa source straight ahead, above or below the horizon, has a silent channel 2 too.
     if second < _SILENT * third and not (is_one_source and abs(ratio - 2) < 0.3):
         return "whose channel 2 is silent, as the height is in AmbiX's order"

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import struct
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,6 +37,16 @@ def assume_matrix(frame: av.VideoFrame) -> None:
     if frame.colorspace == _UNSPECIFIED and not frame.format.is_rgb:
         is_hd = frame.width >= 1280 or frame.height > 576
         frame.colorspace = _BT2020 if is_hdr(frame) else BT709 if is_hd else BT601
+
+
+def tag_from_heif(frame: av.VideoFrame, path: Path) -> None:
+    """Pillow drops the colour tags of AVIF and HEIC. With a gain map, it gives the SDR picture."""
+    with path.open("rb") as file:
+        head = file.read(1 << 14).partition(b"mdat")[0]
+    if b"tmap" not in head and len(codes := head.partition(b"colrnclx")[2]) >= 4:
+        primaries, transfer = struct.unpack_from(">2H", codes)
+        if transfer in (_PQ, _HLG):
+            frame.color_primaries, frame.color_trc = primaries, transfer
 
 
 def tag_as_sdr(picture: av.VideoFrame, source: av.VideoFrame) -> None:

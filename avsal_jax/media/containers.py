@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import av
 import av.container
 import av.stream
+import numpy as np
 
 from avsal_jax.errors import UserError
 from avsal_jax.media import matroska, mp4
@@ -133,12 +134,26 @@ def _frames(path: Path, stream: Any, after_seek: bool) -> Iterator[Any]:
         raise damaged(path, f"it stops at {reached:.1f} of {promised:.1f} s")
 
 
-def _without_holes(path: Path, frames: Iterator[Any]) -> Iterator[Any]:
-    """A jump in a Matroska file's times is a pause if the file is intact, and else lost frames."""
+def _first_lost_sync(path: Path) -> int | None:
+    """Every packet of MPEG-TS starts with one byte, after a timestamp in camcorders' files."""
+    data = np.memmap(path, np.uint8, "r")
+    for first, size in ((0, 188), (4, 192)):
+        in_sync = data[first::size] == 0x47
+        if in_sync[:5].all():
+            return None if in_sync.all() else first + size * int(in_sync.argmin())
+    return None
+
+
+# For containers in which FFmpeg skips over damage: what finds its offset.
+_DAMAGE_FINDERS = {"matroska,webm": matroska.first_damage, "mpegts": _first_lost_sync}
+
+
+def _without_holes(path: Path, kind: str, frames: Iterator[Any]) -> Iterator[Any]:
+    """A jump in a file's times is a pause if the file is intact, and else lost frames."""
     due = math.inf
     for frame in frames:
         if frame.time is not None and frame.time > due:
-            if (offset := matroska.first_damage(path)) is not None:
+            if (offset := _DAMAGE_FINDERS[kind](path)) is not None:
                 raise damaged(path, f"frames are missing after {due:.1f} s, at byte {offset:,}")
             yield frame
             yield from frames
@@ -165,8 +180,8 @@ def decoded(
             if seeks:
                 container.seek(int((since - run_up) / stream.time_base), stream=stream)
             frames = _frames(path, stream, seeks)
-            if kind.startswith("matroska"):
-                frames = _without_holes(path, frames)
+            if kind in _DAMAGE_FINDERS:
+                frames = _without_holes(path, kind, frames)
             first = next(frames, None)
             if not seeks or (first and first.time is not None and first.time <= since):
                 yield from [first] if first else []

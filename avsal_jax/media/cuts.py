@@ -42,6 +42,12 @@ def _usual_change(frames: Sequence[_Seen]) -> float:
     return float(np.median(changes)) if len(changes) > 2 else 0.0  # Two are a flash.
 
 
+def _is_flash(before: Sequence[_Seen], after: Sequence[_Seen]) -> bool:
+    """Whether the brightness leaps and falls back, which shows even while the camera moves."""
+    gains = [frame.band.mean() - before[-1].band.mean() for frame in after]
+    return gains[0] > _NOTICEABLE / 2 and min(gains) < gains[0] / 3
+
+
 def _starts_shot(before: Sequence[_Seen], after: Sequence[_Seen]) -> bool:
     """Whether `after[0]` changes much of the picture, at once and for good."""
     first = after[0]
@@ -49,10 +55,14 @@ def _starts_shot(before: Sequence[_Seen], after: Sequence[_Seen]) -> bool:
         return False
     if min(first.time - before[0].time, after[-1].time - before[-1].time) < _SHORTEST_SHOT:
         return False
-    least = _LEAST_CHANGE + _usual_change(before)
+    # Frames that repeat for long leave few steps, but a pan has them on both sides.
+    steps = (max((frame.change for frame in side), default=0) for side in (before, after[1:]))
+    least = _LEAST_CHANGE + max(_usual_change(before), min(steps))
     if first.change < max(least, 1.3 * _usual_change(after[1:])):
         return False
-    # After a flash, the picture comes back.
+    if _is_flash(before, after) or _is_flash(after[::-1], before[::-1]):
+        return False
+    # A lamp or a passer-by changes the picture, but it comes back.
     pairs = itertools.product(reversed(before), after)
     return all(_change(old.band, new.band) > 0.75 * least for old, new in pairs)
 

@@ -39,7 +39,7 @@ def _shape(pictures: Pictures, geometry: Geometry) -> Shape:
 
 def _look(pictures: Pictures, geometry: Geometry) -> Look:
     """What most of five pictures, spread over the whole length, look like."""
-    as_stored = dataclasses.replace(geometry, projection_basis="", pose=tags.LEVEL)
+    as_stored = Geometry(stereo=geometry.stereo, rotation=geometry.rotation)
     flatten, shape = Flattener(as_stored, 128, "gray"), _shape(pictures, geometry)
 
     def verdict(frames: Iterable[av.VideoFrame]) -> Look:
@@ -73,7 +73,8 @@ def _stops(look: Look, geometry: Geometry, shape: Shape) -> bool:
         return True
     if geometry.projection_basis == "tagged":
         # Tools that add tags call anything a sphere, VR180 too.
-        return look == Look.TORN and shape != Shape.TWO_TO_ONE
+        is_sphere = shape == Shape.TWO_TO_ONE or geometry.projection == "cubemap"
+        return look == Look.TORN and not is_sphere
     if look == Look.BLANK:
         return not geometry.projection_basis and shape in (Shape.SQUARISH, Shape.STRIP)
     return not geometry.projection_basis and look in _REMEDIES
@@ -98,8 +99,8 @@ def find_geometry(pictures: Pictures, options: ReadOptions) -> Geometry:
     is_whole = found.projection_basis == "given" or (
         found.projection_basis == "tagged" and _shape(pictures, found) == Shape.TWO_TO_ONE
     )
-    if found.projection != "equirectangular" or (is_whole and found.stereo_basis):
-        return dataclasses.replace(found, stereo_basis=found.stereo_basis or "no stereo tag")
+    if found.stereo_basis and (is_whole or found.projection != "equirectangular"):
+        return found
     look = _look(pictures, found)
     if look in _TWO_EYES and options.stereo == "detect":
         found = dataclasses.replace(found, stereo=_TWO_EYES[look], stereo_basis=look.value)

@@ -118,8 +118,14 @@ def promised_seconds(file: BinaryIO) -> float:
 
     It is 0 where the file's framing already tells, and infinite where nothing does.
     """
-    boxes = {box.kind: box for box in file_boxes(file)} if _is_mp4(file) else {}
-    if not {b"moov", b"moof"} <= boxes.keys() or boxes.keys() & {b"mfra", b"sidx", b"styp"}:
+    listed = list(file_boxes(file)) if _is_mp4(file) else []
+    boxes = {box.kind: box for box in listed}
+    if not {b"moov", b"moof"} <= boxes.keys() or boxes.keys() & {b"mfra", b"styp"}:
+        return 0.0
+    # An index for each fragment says nothing about the ones after it.
+    if b"sidx" in boxes and boxes[b"sidx"].start < min(
+        b.start for b in listed if b.kind == b"moof"
+    ):
         return 0.0
     for extends in _children(file, boxes[b"moov"], b"mvex"):
         headers = _children(file, boxes[b"moov"], b"mvhd") + _children(file, extends, b"mehd")

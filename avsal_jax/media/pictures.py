@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from avsal_jax.errors import UserError
-from avsal_jax.media import containers
+from avsal_jax.media import colour, containers
 
 _HEIF_SUFFIXES = (".heic", ".heif")
 _LINEAR_SUFFIXES = (".exr", ".hdr")
@@ -239,6 +239,8 @@ def _from_images(
         image = open_image(path, least_width)
         frame = av.VideoFrame.from_ndarray(_rgb(path, image), format="rgb24")
         frame.opaque = image.info.get("xmp")
+        if path.suffix.lower() in (".avif", *_HEIF_SUFFIXES):
+            colour.tag_from_heif(frame, path)
         yield number / (pictures.rate or 1), frame
 
 

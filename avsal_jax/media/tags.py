@@ -41,7 +41,7 @@ def _fields(xml: bytes) -> dict[str, str]:
 
 def _number(fields: dict[str, str], name: str) -> float:
     text = fields.get(name, "")
-    return float(text) if re.fullmatch(r"[+-]?\d+(\.\d*)?", text) else 0.0
+    return float(text) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?", text) else 0.0
 
 
 def _check_whole(pictures: Pictures, fields: dict[str, str]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import msgspec
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -105,16 +106,18 @@ def build_model(
     fields: dict[str, Any] = {
         key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()
     }
-    model_class = _model_class(fields.pop("name"))
+    model_class = _model_class(str(fields.pop("name")))
     known = {field.name: field for field in dataclasses.fields(model_class)}
     for key, value in fields.items():
         if key not in known:
             raise unknown("model setting", key, known)
-        if isinstance(known[key].default, int | float) and not isinstance(value, int | float):
-            raise UserError(f"model.{key} is {value!r}, but must be a number.")
+        try:
+            msgspec.convert(value, known[key].type, strict=False)
+        except msgspec.ValidationError as error:
+            raise UserError(f"model.{key} cannot be {value!r}. {error}.") from None
     model = model_class(**fields, dtype=jnp.dtype(devices.precision_for(precision)), remat=remat)
     for key, multiple in model.multiples.items():
-        for value in np.atleast_1d(getattr(model, key)):
+        for value in np.atleast_1d(getattr(model, key) or 0):
             if value <= 0 or value % multiple:
                 raise UserError(
                     f"model.{key} is {value}, but must be a positive multiple of {multiple}. "

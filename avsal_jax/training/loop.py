@@ -69,6 +69,7 @@ class _Run:
                 schedule_steps=self.steps,
                 trained_on=before.trained_on,
                 validated_on=before.validated_on,
+                unlisted=before.unlisted,
             )
             self.state = State.fresh(guard.starting_variables(model, config.seed, train.init_from))
         self.progress = guard.with_videos_of(dataset, progress)
@@ -124,6 +125,7 @@ class _Run:
         train, done = self.config.train, self.progress.step
         if done == self.steps:
             return
+        hosts.on_first(lambda: checkpoints.check_room(self.workdir, self.state))
         take_step = make_step(self.model, Recipe.of(train, self.progress.schedule_steps))
         self.state, pretrained = replicated((self.state, self.pretrained))
         monitor = Monitor(self.workdir / "tensorboard", done, self.steps, train.log_every)
@@ -165,6 +167,7 @@ def train_and_evaluate(config: ConfigDict, workdir: Path) -> dict[str, Any] | No
         if asked.split in tested.splits and not asked.checkpoint:
             soundness.check_front_prior(config, model.prior)
             soundness.check_held_out(run.progress, tested, asked.split)
+            soundness.check_unlisted(run.progress, tested, config, is_own_run=False)
         run.train()
         del run
         if asked.split not in ("all", *tested.splits):

@@ -84,14 +84,19 @@ def with_videos_of(dataset: BuiltDataset, progress: checkpoints.Progress) -> che
     """Adds the videos that a run on `dataset` sees to those that `progress` names."""
 
     def with_split(known: tuple[str, ...], split: str) -> tuple[str, ...]:
-        return tuple(sorted({*known, *(video.content for video in dataset.splits.get(split, ()))}))
+        contents = (video.content for video in dataset.splits.get(split, ()))
+        return tuple(sorted({*known, *filter(None, contents)}))
 
+    unlisted = [one for one in progress.unlisted if one.identity != dataset.identity]
+    if not all(video.content for video in dataset.split("train")):
+        unlisted.append(checkpoints.Unlisted(dataset.name, dataset.identity, str(dataset.folder)))
     return dataclasses.replace(
         progress,
         dataset=dataset.identity,
         gaze=dataset.gaze_digest,
         trained_on=with_split(progress.trained_on, "train"),
         validated_on=with_split(progress.validated_on, "validation"),
+        unlisted=tuple(unlisted),
     )
 
 

@@ -73,16 +73,26 @@ def test_fine_tuning_remembers_what_came_before_and_stops_before_it_trains(
     assert not checkpoints.saved_steps(tmp_path / "tuned")
 
 
-def test_a_checkpoint_of_format_1_is_scored_only_on_the_splits_that_it_had(run, raw):
+def test_a_checkpoint_of_format_1_is_scored_only_on_the_splits_that_it_had(tiny, run, raw):
     for path in run.glob("checkpoints/*/checkpoint.json"):
         record = json.loads(path.read_text()) | {"format_version": 1}
-        for key in ("gaze", "trained_on", "validated_on"):
+        for key in ("gaze", "trained_on", "validated_on", "unlisted"):
             del record["progress"][key]
+        record["config"]["data"]["manual_dir"] = str(raw)
         path.write_text(json.dumps(record))
-    assert evaluate(run, raw=raw)["videos"] == 3
+    assert evaluate(run, "evaluation.split=all", raw=raw)["trained_on"] == 4
     rename_into_test(raw, "train-001")
     with pytest.raises(SystemExit, match="too old to tell"):
         evaluate(run, raw=raw)
+    assert (
+        evaluate(run, f"evaluation.manual_dir={raw}", f"data.data_dir={raw.parent / 'data'}")[
+            "trained_on"
+        ]
+        is None
+    )
+    changes = {"data.manual_dir": raw, "data.data_dir": raw.parent / "data", "train.init_from": run}
+    with pytest.raises(UserError, match="too old to tell"):
+        train(tiny, run.with_name("tuned"), **changes)
 
 
 def test_another_checkpoint_is_named_and_leaves_the_runs_own_results(run, capsys):

@@ -58,7 +58,9 @@ def test_a_table_as_people_save_it_gives_the_clean_result(table, form):
     np.testing.assert_allclose(table(AS_SAVED[form]).per_frame(TIMES), EXPECTED, atol=1e-6)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+)
 @pytest.mark.parametrize("name", ["änn", "José Müller", "12°"])
 def test_encodings(table, encoding, name):
     assert table(CLEAN.replace("ann", name), encoding).viewers.tolist() == [name, name, "bo", "bo"]
@@ -206,9 +208,10 @@ def test_numbers_that_do_not_tell_their_format_stop_until_it_is_given(table):
         (log_of(np.radians(PATH)) + "a,3,-999,-999\n", "too little for degrees"),
         (log_of(np.radians(PATH)) + "a,3,45,45\na,3.1,0,0\n", "too little for degrees"),
         (log_of(PATH) + log_of(np.radians(PATH), viewer="b"), "for viewer b, which is too little"),
+        (log_of(np.radians(PATH)) + "a,3,-180,-90\n" * 20, "too little for degrees"),
         (log_of(PATH) + log_of(POINTS, viewer="b"), "for viewer b, which is too little"),
     ],
-    ids=["lost mark", "glitch", "a viewer in radians", "a viewer in fractions"],
+    ids=["lost mark", "glitch", "a viewer in radians", "many lost", "a viewer in fractions"],
 )
 def test_neither_outliers_nor_other_viewers_hide_a_wrong_unit(table, rows, message):
     with pytest.raises(UserError, match=message):
@@ -235,9 +238,13 @@ def test_neither_outliers_nor_other_viewers_hide_a_wrong_clock():
 @given(
     st.lists(st.integers(0, 89), min_size=1, max_size=4, unique=True),
     st.sampled_from(['"blink', '5" off']),
+    st.sampled_from(["", ","]),
 )
-def test_stray_quotes_swallow_no_rows(tmp_path_factory, places, note):
-    rows = [row + "," + note * (n in places) for n, row in enumerate(log_of(POINTS).splitlines())]
+def test_stray_quotes_swallow_no_rows(tmp_path_factory, places, note, padding):
+    rows = [
+        row + ("," + note if n in places else padding)
+        for n, row in enumerate(log_of(POINTS).splitlines())
+    ]
     path = tmp_path_factory.mktemp("quotes") / "gaze.csv"
     path.write_text("\n".join(['The "study', "viewer,time,u,v,note", *rows]))
     check_path(read_gaze(path))
@@ -261,7 +268,15 @@ def test_two_stimuli_stop_until_one_is_chosen(table):
         table("viewer,time,u,v,block\n" + rows, keep={"block": "c"})
 
 
-@pytest.mark.parametrize(("column", "scale"), [("duration", 1), ("Duration (ms)", 1000)])
+@pytest.mark.parametrize(
+    ("column", "scale"),
+    [
+        ("duration", 1),
+        ("Duration (ms)", 1000),
+        ("FixationDuration", 1),
+        ("Gaze event duration [sec]", 1),
+    ],
+)
 def test_a_fixation_lasts_for_its_duration(table, column, scale):
     text = f"viewer,time,{column},u,v\n"
     text += f"a,0,{0.9 * scale},.2,.5\na,1,{0.2 * scale},.4,.5\na,2,{scale},.6,.5\n"
@@ -282,12 +297,14 @@ def test_unitys_angles_stop_until_their_axes_are_given(table, wrapped):
     text = "viewer,time,yaw,pitch\n" + log_of(-PATH % 360 if wrapped else -PATH)
     with pytest.raises(UserError, match="set elevation_grows"):
         table(text, **ANGLES, azimuth_grows="right")
+    with pytest.raises(UserError, match="set azimuth_grows"):
+        table(text, **ANGLES, elevation_grows="down", azimuth_zero="centre")
     axes = {"azimuth_grows": "right", "azimuth_zero": "centre", "elevation_grows": "down"}
     check_path(table(text, **ANGLES, **axes))
 
 
 def test_unsigned_longitudes_stop_until_their_zero_is_given(table):
-    text = "viewer,time,lon,lat\n" + log_of(PATH * [-1, 1] + [180, 0])
+    text = "viewer,time,lon,lat\n" + log_of(PATH * [-1, 1] + [180, 0]) + "a,3,-99,-99\n"
     with pytest.raises(UserError, match="set azimuth_zero"):
         table(text, x="lon", y="lat", unit="degrees", azimuth_grows="right")
     check_path(table(text, x="lon", y="lat", unit="degrees", azimuth_zero="left-edge"))
@@ -306,3 +323,18 @@ def test_unsigned_longitudes_stop_until_their_zero_is_given(table):
 def test_a_setting_without_effect_is_an_error(table, form, spec):
     with pytest.raises(UserError, match=f"{next(iter(spec))} under .gaze. has no effect"):
         table(AS_SAVED[form], **spec)
+
+
+def test_a_named_unit_does_not_hide_one_viewer_in_another(table):
+    text = "viewer,time,azimuth,elevation\n" + log_of(np.radians(PATH), viewer="b")
+    assert table(text, unit="degrees").points[:, 0].std() < 0.01
+    with pytest.raises(UserError, match="for viewer b"):
+        table(text + log_of(PATH), unit="degrees")
+
+
+def test_stimuli_are_told_apart_by_their_names_alone(table):
+    rows = log_of(POINTS).replace("\n", ",C:\\a\\scene1.mp4\n")
+    rows += log_of(POINTS, viewer="b").replace("\n", ",/b/Scene1.MP4\n")
+    check_path(table("viewer,time,u,v,video\n" + rows))
+    rows += log_of(1 - POINTS).replace("\n", ",scene1.5\n")
+    check_path(table("viewer,time,u,v,video\n" + rows, keep={"video": "scene1"}))

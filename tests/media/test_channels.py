@@ -45,8 +45,11 @@ def test_sound_with_hardly_any_direction_does_not_stop(tmp_path, gain):
 def test_a_fuma_source_straight_ahead_and_padded_stereo_stop(tmp_path):
     with pytest.raises(UserError, match="2.0 times"):
         reading_of(tmp_path, forms.as_fuma(ambix(direction=(0.8, 0, 0.6))))
-    with pytest.raises(UserError, match="as in stereo"):
-        reading_of(tmp_path, horizontal([1, 1, 0, 0]) + horizontal([0.6, 0, 0, 0]))
+    for shared in (0, 1, 3):
+        stereo = horizontal([1, 0, 0, 0]) + horizontal([0, 1, 0, 0])
+        stereo[:2] += shared * horizontal([1, 0, 0, 0])[0]
+        with pytest.raises(UserError, match="as in stereo"):
+            reading_of(tmp_path, stereo)
 
 
 def test_of_the_real_clips_only_the_doubtful_ones_stop(real_data):

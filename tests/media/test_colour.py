@@ -155,3 +155,11 @@ def test_linear_light_stops_saying_so(tmp_path):
     for name in ("float.tif", "sky.exr"):
         with pytest.raises(UserError, match="linear light.*Tone-map"):
             read(tmp_path / name)
+
+
+def test_an_hdr_still_is_tone_mapped(tmp_path):
+    grey = round(255 * pq(203 * (120 / 255) ** 2.4))
+    tags = {"color_primaries": 9, "transfer_characteristics": 16, "matrix_coefficients": 9}
+    image = pillow_heif.from_pillow(Image.new("RGB", (128, 64), (grey,) * 3))
+    image.save(tmp_path / "pq.heic", save_nclx_profile=True, **tags)
+    np.testing.assert_allclose(read(tmp_path / "pq.heic")[0].picture, 120, atol=4)

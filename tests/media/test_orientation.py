@@ -66,7 +66,7 @@ def test_each_photographs_pose_is_levelled_and_its_heading_is_left(tmp_path):
             ProjectionType="equirectangular",
             PoseHeadingDegrees=123,
             PosePitchDegrees=pitch,
-            PoseRollDegrees=roll,
+            PoseRollDegrees=f"{roll:.3E}",
         )
         Image.fromarray(as_stored(number, 0, pitch, roll)).save(tmp_path / f"{number}.jpg", xmp=xmp)
     check_pictures(read(tmp_path / "0.jpg"), [0])
@@ -83,7 +83,10 @@ def test_a_mirroring_display_matrix(tmp_path, degrees):
 def test_youtubes_stereo_cubemap_has_each_eye_on_its_side(tmp_path):
     eyes = [np.rot90(forms.cubemap(n, equiangular=True)) for n in range(FRAMES)]
     path = write(tmp_path / "stereo.mp4", [np.hstack([eye, eye // 2]) for eye in eyes])
-    check_pictures(read(path, projection="eac", stereo="left-right"))
+    with pytest.raises(UserError, match="--stereo left-right"):
+        read(path, projection="eac")
+    for stereo in ("left-right", "detect"):
+        check_pictures(read(path, projection="eac", stereo=stereo))
 
 
 @pytest.mark.parametrize(

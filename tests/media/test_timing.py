@@ -61,7 +61,16 @@ def test_a_hole_in_a_webm_is_an_error_and_a_pause_is_not(tmp_path, filling):
         read(path)
 
 
-@pytest.mark.parametrize("flags", ["", "+global_sidx+dash"])
+def test_a_hole_in_mpeg_ts_is_an_error(tmp_path):
+    data = bytearray(write(tmp_path / "hole.ts", LONG, g="10").read_bytes())
+    fifth = len(data) // 188 // 5 * 188
+    data[2 * fifth : 3 * fifth] = bytes(fifth)
+    (tmp_path / "hole.ts").write_bytes(data)
+    with pytest.raises(UserError, match="truncated or damaged"):
+        read(tmp_path / "hole.ts")
+
+
+@pytest.mark.parametrize("flags", ["", "+dash", "+global_sidx+dash"])
 def test_a_fragmented_mp4_that_is_cut_between_fragments_is_an_error(tmp_path, flags):
     path = write(
         tmp_path / "cut.mp4", LONG, muxer={"movflags": FRAGMENTS["movflags"] + flags}, g="10"
@@ -163,6 +172,8 @@ def cuts_in(pictures):
         (lambda n: scene(0) + 55 * (n in (0, 89)), []),
         (lambda n: scene(0, 3 * (n // 3)), []),
         (lambda n: scene(0, 2 * max(n - 45, 0)), []),
+        (lambda n: scene(0, 3 * (min(n + 4, 91) // 7)), []),
+        (lambda n: scene(0, n) + 55 * (n in (40, 41, 42)), []),
         (lambda n: scene(n // 30), [30, 60]),
         (lambda n: scene(n // 45) + 55 * (n == 38), [45]),
         (lambda n: scene(n // 45, n), [45]),
@@ -174,6 +185,8 @@ def cuts_in(pictures):
         "flash at the ends",
         "pan with repeats",
         "pan that starts",
+        "pan at four steps a second",
+        "flash in a pan",
         "cuts",
         "cut after a flash",
         "cut in a pan",
