@@ -77,7 +77,7 @@ class Target:
         if not os.path.lexists(path):
             return path
         if source := self.protected.touched_by(path):
-            if path.is_file() and path.samefile(source) and path != resolved(source):
+            if path.is_file() and path != resolved(source) and path.samefile(resolved(source)):
                 raise self._refusal(f"is the input {source} under another name")
             raise self._refusal(f"would replace the input {source}")
         if path.is_dir():

@@ -194,7 +194,7 @@ def test_seeds_decide_the_initial_variables():
         ("thesis", {"train.step": 5}, "Did you mean 'train.steps'"),
         ("thesis", {"train.steps": "many"}, "train.steps takes a value like"),
         ("thesis", {"train.loss": "bcee"}, "Did you mean 'bce'"),
-        ("thesis", {"train.batch_size": 0}, "above 0"),
+        ("thesis", {"train.batch_size": 0}, "cannot be 0"),
         ("thesis:no_am", {}, "Did you mean 'no_aem'"),
         ("dem", {}, "Did you mean 'demo'"),
     ],
