@@ -26,7 +26,9 @@ from orbax.checkpoint import v1 as ocp
 from avsal_jax import hosts, outputs
 from avsal_jax.config import stored_config
 from avsal_jax.errors import UserError
-from avsal_jax.models import dinov2
+from avsal_jax.features import dinov2
+from avsal_jax.inputs import Needs
+from avsal_jax.models.base import SCREEN_BIAS
 from avsal_jax.validation import Share
 
 FORMAT_VERSION = 2
@@ -62,6 +64,7 @@ class Progress:
         trained_on: The content of each video that it, or a run that it started from, learned from.
         validated_on: Likewise for the videos by which a best checkpoint was chosen.
         unlisted: The datasets whose videos are missing from those two.
+        screens: The identities of the flat datasets, in the order of their centre biases.
     """
 
     step: int = 0
@@ -73,6 +76,18 @@ class Progress:
     trained_on: tuple[str, ...] = ()
     validated_on: tuple[str, ...] = ()
     unlisted: tuple[Unlisted, ...] = ()
+    screens: tuple[str, ...] = ()
+
+    def inherited(self) -> "Progress":
+        """The start of a run that takes these weights along, and with them what they have seen."""
+        return Progress(
+            trained_on=self.trained_on, validated_on=self.validated_on, unlisted=self.unlisted
+        )
+
+
+def screen_number(screens: tuple[str, ...], identity: str) -> int:
+    """A dataset's `Inputs.screen`."""
+    return screens.index(identity) + 1 if identity in screens else 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +96,7 @@ class Checkpoint:
 
     Attributes:
         front_prior: The share of viewers whom its predictions take to favour the front.
+        extractors: The fingerprint, or the end of it, of each that it was trained on.
         path: The folder that it was read from.
     """
 
@@ -89,7 +105,19 @@ class Checkpoint:
     progress: Progress = Progress()
     optimizer: dict[str, Any] | None = None
     front_prior: float = 1.0
+    extractors: dict[str, str] = dataclasses.field(default_factory=dict)
     path: Path | None = None
+
+    def check_extractors(self, needs: Needs) -> None:
+        """Its weights mean nothing on other features than those that they were fitted to."""
+        for extractor in needs.features:
+            if not extractor.fingerprint.endswith(known := self.extractors.get(extractor.name, "")):
+                raise UserError(
+                    f"{self.path} was trained on other {extractor.name} features: their "
+                    f"fingerprint is {known} there and {extractor.fingerprint} here. Use the "
+                    "encoder's weights (--encoder, or model.encoder) and the model's settings of "
+                    "its training."
+                )
 
     @property
     def fingerprint(self) -> str:
@@ -106,6 +134,7 @@ class _Record:
     progress: Progress
     checksums: dict[str, int]
     front_prior: Share = 1.0
+    extractors: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def _checksum(tree: Any) -> int:
@@ -142,7 +171,12 @@ def save(destination: outputs.Destination, checkpoint: Checkpoint) -> None:
     trees = {name: jax.tree.map(np.asarray, tree) for name, tree in trees.items() if tree}
     checksums = {name: _checksum(tree) for name, tree in trees.items()}
     record = _Record(
-        FORMAT_VERSION, checkpoint.config, checkpoint.progress, checksums, checkpoint.front_prior
+        FORMAT_VERSION,
+        checkpoint.config,
+        checkpoint.progress,
+        checksums,
+        checkpoint.front_prior,
+        checkpoint.extractors,
     )
     hosts.on_first(lambda: str(target.check()))
     try:
@@ -165,7 +199,15 @@ def _from_format_1(record: _Record) -> _Record:
     if progress.dataset:
         unlisted = Unlisted(data["name"], progress.dataset, data["manual_dir"])
         progress = dataclasses.replace(progress, unlisted=(unlisted,))
-    return dataclasses.replace(record, progress=progress)
+    model, extractors = dict(record.config["model"]), {}
+    if model["name"] == "readout":
+        features = model.pop("encoder_features", dinov2.FEATURES["small"])
+        model["encoder_size"] = "small" if features == dinov2.FEATURES["small"] else "base"
+        model["token_layers"] = [model.pop("encoder_layers", dinov2.DEPTH)]
+        if model.get("encoder", dinov2.SMALL) == dinov2.SMALL:
+            extractors["tokens"] = f"-{dinov2.SMALL_SHA256[:24]}"
+    config = record.config | {"model": model}
+    return dataclasses.replace(record, config=config, progress=progress, extractors=extractors)
 
 
 def _read_record(path: Path) -> _Record:
@@ -196,7 +238,12 @@ def read(path: Path, with_optimizer: bool = False) -> Checkpoint:
         if _checksum(trees[name]) != record.checksums.get(name):
             raise DamagedCheckpoint(path, f"the checksum of its {name} differs")
     return Checkpoint(
-        record.config, progress=record.progress, front_prior=record.front_prior, path=path, **trees
+        record.config,
+        progress=record.progress,
+        front_prior=record.front_prior,
+        extractors=record.extractors,
+        path=path,
+        **trees,
     )
 
 
@@ -273,16 +320,17 @@ def tidy(workdir: Path, step: int) -> None:
 def export(
     source: str | Path, path: Path, overwrite: bool = False, front_prior: float | None = None
 ) -> None:
-    """Writes only what inference and fine-tuning need, without this machine's paths."""
+    """Writes only what inference and fine-tuning need: no local paths, and no centre biases."""
     checkpoint = restore(source)
+    checkpoint.variables["params"].pop(SCREEN_BIAS, None)
     config = checkpoint.config
-    config["data"] |= {"manual_dir": "", "data_dir": ""}
-    config["train"] |= {"init_from": ""}
+    config["data"] |= {"manual_dir": "", "data_dir": "", "mix": ""}
+    config["train"] |= {"init_from": "", "stages": ""}
     config["evaluation"] |= {"manual_dir": "", "checkpoint": ""}
     if "encoder" in config["model"]:
         config["model"]["encoder"] = dinov2.portable_name(config["model"]["encoder"])
     unlisted = tuple(dataclasses.replace(one, folder="") for one in checkpoint.progress.unlisted)
-    progress = dataclasses.replace(checkpoint.progress, unlisted=unlisted)
+    progress = dataclasses.replace(checkpoint.progress, unlisted=unlisted, screens=())
     checkpoint = dataclasses.replace(checkpoint, progress=progress)
     if front_prior is not None:
         checkpoint = dataclasses.replace(checkpoint, front_prior=front_prior)

@@ -33,6 +33,7 @@ class _Model:
 @dataclasses.dataclass(frozen=True)
 class _Data:
     name: str = "synthetic"
+    mix: str = ""
     manual_dir: str = ""
     data_dir: str = ""
     max_videos: Count = 0
@@ -56,6 +57,9 @@ class _Train:
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     remat: bool = False
     init_from: str = ""
+    stages: str = ""
+    frozen: str = ""
+    front_prior: Share = 1.0
     checkpoint_every: PositiveCount = 1000
     log_every: PositiveCount = 20
 
@@ -108,7 +112,8 @@ def _converted(key: str, value: Any, old: Any) -> Any:
     try:
         new = ast.literal_eval(value.strip().capitalize()) if isinstance(value, str) else value
         if isinstance(old, tuple):
-            return tuple(_converted(key, item, old[0]) for item in new)
+            items = [new] if isinstance(new, int | float) else new
+            return tuple(_converted(key, item, old[0]) for item in items)
         if type(old)(new) == new:
             return type(old)(new)
     except (ValueError, SyntaxError, TypeError, OverflowError):

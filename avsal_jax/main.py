@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             return
         if sys.platform == "win32":
             raise errors.UserError("Datasets need array-record, which Windows lacks. Use WSL.")
-        from avsal_jax.evaluation import report, splits
+        from avsal_jax.evaluation import evaluator, report
         from avsal_jax.training import loop
 
         if not hosts.is_first():
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             summary = loop.train_and_evaluate(config, flags.workdir)
         else:
             chosen = configs.chosen_keys(flags.config, overrides)
-            summary = splits.evaluate(config, flags.workdir, chosen)
+            summary = evaluator.evaluate(config, flags.workdir, chosen)
         if summary and hosts.is_first():
             print(report.as_text(summary))
 

@@ -45,10 +45,13 @@ class Prepared:
     """Maps that keep what the metrics derive from them.
 
     Any metric takes one in place of an array, so that a map which meets many others is
-    normalised once. Its arrays have the pixels on one axis.
+    normalised once. Its arrays have the pixels on one axis. With `coverage`, a mask that broadcasts
+    against the maps, the metrics leave the other pixels out.
     """
 
-    def __init__(self, maps: AnyArray, convention: str = "sphere") -> None:
+    def __init__(
+        self, maps: AnyArray, convention: str = "sphere", coverage: AnyArray | None = None
+    ) -> None:
         if convention not in CONVENTIONS:
             raise unknown("metric convention", convention, CONVENTIONS)
         maps = maps if hasattr(maps, "dtype") else np.asarray(maps)
@@ -62,10 +65,13 @@ class Prepared:
         scale = self._xp.maximum(flat.max(axis=-1, keepdims=True), -lowest)
         scale = self._xp.where(scale > 0, scale, 1)
         self.values, self._lowest = flat / scale, lowest / scale
-        self._areas = _areas(maps.shape[-2:], flat.dtype)
+        self._areas, self._coverage = _areas(maps.shape[-2:], flat.dtype), coverage
+        if coverage is not None:
+            areas = coverage.reshape(*coverage.shape[:-2], -1).astype(flat.dtype) * self._areas
+            self._areas = areas / areas.sum(axis=-1, keepdims=True)
 
     def _per_pixel(self, table: np.ndarray) -> np.ndarray:
-        return table.reshape((1,) * (self.values.ndim - 1) + table.shape)
+        return table.reshape((1,) * (self.values.ndim - table.ndim) + table.shape)
 
     @functools.cached_property
     def weighted(self) -> tuple[AnyArray, np.ndarray]:
@@ -73,7 +79,8 @@ class Prepared:
         if self.convention == "sphere":
             return self.values, self._areas
         cosines = self._per_pixel(self._areas / self._areas.max())
-        return self.values * cosines, np.full_like(self._areas, 1 / len(self._areas))
+        counted = (self._areas > 0).astype(self.values.dtype)
+        return self.values * cosines, counted / counted.sum(axis=-1, keepdims=True)
 
     @functools.cached_property
     def z_scores(self) -> AnyArray:
@@ -105,7 +112,8 @@ class Prepared:
 
     @functools.cached_property
     def in_8_bits(self) -> "Prepared":
-        return Prepared((255 * self.values).round().reshape(self.shape), self.convention)
+        greys = (255 * self.values).round().reshape(self.shape)
+        return Prepared(greys, self.convention, self._coverage)
 
     @functools.cached_property
     def ranking(self) -> tuple[Float[np.ndarray, " pixels"], Float[np.ndarray, " pixels+1"]]:

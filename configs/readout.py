@@ -1,20 +1,29 @@
-"""The shipped model's architecture, to train or fine-tune on a dataset of your own.
+"""A learned head on frozen features, to train or fine-tune on a dataset of your own.
 
     python -m avsal_jax.main --config=readout:finetune --workdir=runs/readout \\
         --config.data.name=folder --config.data.manual_dir=RAW
 
-The encoder takes about 0.4 s a window on 2 CPU cores, so a real dataset wants a GPU. The shipped
-head itself is fitted by tools/fit_shipped.py; docs/model_card.md has its scores.
+Features are computed once and cached, in about half of the videos' length on 2 CPU cores. A step
+then takes a tenth of a second. `finetune` starts from the shipped model.
 """
 
 from ml_collections import ConfigDict
 
 from avsal_jax import config
-from avsal_jax.models import dinov2
 
+# How the shipped model differs. docs/model_card.md says how these were chosen.
+SHIPPED = {
+    "model.tiling": "strips",
+    "model.token_layers": (4, 7, 9),
+    "model.sharpness": 0.8,
+    "model.blur": 4.0,
+    "model.latitude_power": 0.8,
+    "model.front_power": 1.2,
+}
 VARIANTS = {
-    "finetune": {"train.init_from": "shipped", "train.learning_rate": 1e-3},
+    "finetune": SHIPPED | {"train.init_from": "shipped", "train.learning_rate": 1e-3},
     "no_prior": {"model.prior": False},
+    "base": {"model.encoder_size": "base"},
 }
 
 
@@ -24,16 +33,21 @@ def get_config(variant: str = "") -> ConfigDict:
         height=336,
         window=4,
         prior=True,
+        latitude_power=1.0,
+        front_power=1.0,
         activation="softmax",
         frame_rate=6.0,
         context=12,
         map_height=64,
-        encoder=dinov2.SMALL,
-        encoder_features=384,
-        encoder_layers=12,
+        encoder="default",
+        encoder_size="small",
+        token_layers=(12,),
+        tiling="views",
         view_patches=14,
+        tokens_around=48,
         look_channels=8,
         hidden=32,
+        sharpness=1.0,
         blur=3.0,
     )
     run = {

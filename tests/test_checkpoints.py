@@ -8,7 +8,7 @@ import pytest
 import avsal_jax
 from avsal_jax import checkpoints
 from avsal_jax.errors import UserError
-from avsal_jax.models import dinov2
+from avsal_jax.features import dinov2
 from tests.test_outputs import CHECKPOINT
 from tests.test_package import STORED
 

@@ -15,8 +15,8 @@ import pytest
 
 from avsal_jax import devices, locks
 from avsal_jax.errors import UserError
-from avsal_jax.models.attention import attention
 from avsal_jax.models.base import build_model
+from avsal_jax.transformer.attention import attention
 from tests.test_package import STORED
 
 

@@ -17,11 +17,12 @@ from PIL import Image
 
 import avsal_jax
 from avsal_jax import metrics, sphere
-from avsal_jax.evaluation.baselines import GRID, equator_prior
+from avsal_jax.evaluation.baselines import equator_prior
 from avsal_jax.gaze.reading import read_gaze
 from avsal_jax.gaze.samples import has_gaze
-from avsal_jax.inputs import nearest_in_time
+from avsal_jax.gaze.truth import GRID
 from avsal_jax.media import pictures
+from avsal_jax.timeline import nearest_in_time
 
 _SHARES = {"By default": None, "`--front-prior 0`": 0, "`--front-prior 1`": 1}
 

@@ -25,7 +25,7 @@ from avsal_jax.datasets.fingerprints import Sources
 from avsal_jax.datasets.staging import Stage
 from avsal_jax.datasets.survey import describe, survey
 from avsal_jax.errors import UserError
-from avsal_jax.inputs import BANDS, MEL_BANDS, MEL_STEPS
+from avsal_jax.inputs import frame_arrays
 
 _VIDEOS_AT_ONCE = min(os.cpu_count() or 1, 8)  # Each decoder has threads of its own.
 log = logging.getLogger(__name__)
@@ -33,20 +33,30 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(eq=False)
 class FrameConfig(tfds.core.BuilderConfig):
-    """Named HEIGHTxWIDTH, with `_firstN` added for a build of N videos a split."""
+    """Named HEIGHTxWIDTH[_thumbnails][_firstN].
+
+    Thumbnails are stored small and without a log-mel. `_firstN` builds N videos of each split.
+    """
 
     height: int = dataclasses.field(init=False)
+    thumbnails: bool = dataclasses.field(init=False)
     max_videos: int = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
-        match = re.fullmatch(r"(\d+)x(\d+)(?:_first(\d+))?", self.name)
+        match = re.fullmatch(r"(\d+)x(\d+)(_thumbnails)?(?:_first(\d+))?", self.name)
         if not match or int(match[2]) != 2 * int(match[1]):
             raise UserError(f"The builder config {self.name!r} should be a 1:2 size, like 128x256.")
-        self.height, self.max_videos = int(match[1]), int(match[3] or 0)
+        self.height, self.thumbnails = int(match[1]), bool(match[3])
+        self.max_videos = int(match[4] or 0)
+
+    @property
+    def stored_height(self) -> int:
+        return store.THUMBNAIL_HEIGHT if self.thumbnails else self.height
 
     @staticmethod
-    def name_for(height: int, max_videos: int) -> str:
-        return f"{height}x{2 * height}" + (f"_first{max_videos}" if max_videos else "")
+    def name_for(height: int, max_videos: int, thumbnails: bool) -> str:
+        kind = "_thumbnails" if thumbnails else ""
+        return f"{height}x{2 * height}{kind}" + (f"_first{max_videos}" if max_videos else "")
 
 
 def _remove_replaced(folder: Path) -> None:
@@ -58,7 +68,7 @@ def _remove_replaced(folder: Path) -> None:
 class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
     """One record for each frame, in order, and an index of times and gaze beside them."""
 
-    VERSION = tfds.core.Version(f"{store.FORMAT_VERSION}.0.0")
+    VERSION = tfds.core.Version("1.0.0")  # Of the records. The manifest has a version of its own.
     BUILDER_CONFIGS: ClassVar = [FrameConfig(name="128x256")]
     MANUAL_DOWNLOAD_INSTRUCTIONS = "docs/datasets.md gives the layout of each raw folder."
 
@@ -77,14 +87,12 @@ class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
         def tensor(dtype: type, *shape: int | None) -> tfds.features.Tensor:
             return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="bytes")
 
-        height = self.builder_config.height
+        arrays = frame_arrays(self.builder_config.stored_height)
         features = {
             "video": tfds.features.Text(),
             "time": tensor(np.float64),
             "cut": np.bool_,
-            "picture": tensor(np.uint8, height, 2 * height, 3),
-            "moments": tensor(np.float32, BANDS, 4, 4),
-            "mel": tensor(np.float32, MEL_STEPS, MEL_BANDS),
+            **{name: tensor(dtype, *shape) for name, (dtype, shape) in arrays.items()},
             "gaze": tensor(np.float32, None, 2),
         }
         return tfds.core.DatasetInfo(
@@ -113,11 +121,11 @@ class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
         sources = Sources.of(description, memo=built.parent / "stamps.json")
 
         def is_current() -> bool:
-            manifest = store.read_manifest(built) or {}
-            if manifest.get("identity") != sources.identity or rebuild:
+            manifest = store.read_manifest(built)
+            if not manifest or manifest.identity != sources.identity or rebuild:
                 return False
             # A build that somebody shares read-only is used as it is.
-            return manifest.get("reader") == sources.reader or not os.access(built.parent, os.W_OK)
+            return manifest.reader == sources.reader or not os.access(built.parent, os.W_OK)
 
         rebuild = config.download_mode.overwrite_dataset
         if not is_current():
@@ -147,46 +155,41 @@ class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
             ) from None
         shutil.rmtree(built.parent / "staging")
 
-    def _plan(self, sources: Sources, built: Path, stale: dict[str, Any] | None) -> None:
+    def _plan(self, sources: Sources, built: Path, stale: store.Manifest | None) -> None:
         """Checks the raw folder, and sets the stages and the manifest."""
-        folder, height = sources.description.folder, self.builder_config.height
-        if stale and stale["identity"] != sources.identity and stale["folder"] != os.fspath(folder):
+        folder, size = os.fspath(sources.description.folder), self.builder_config
+        if stale and stale.identity != sources.identity and stale.folder != folder:
             raise UserError(
-                f"{built} was built from {stale['folder']}, and {folder} holds other data. "
+                f"{built} was built from {stale.folder}, and {folder} holds other data. "
                 "Choose another data_dir, or delete that build."
             )
         if stale:
             log.warning(
                 "%s, or the code that reads it, has changed; building %s again.", folder, built
             )
-        self._stages, entries = [], []
-        for number, job in enumerate(survey(sources.description, self.builder_config.max_videos)):
-            entry = sources.media_of(job.name)
-            entry |= {
-                "name": job.name,
-                "split": job.split,
-                "duration": job.source.pictures.duration,
-            }
-            self._stages.append(
-                Stage(job, number, height, built.parent / "staging" / entry["frames_key"])
-            )
-            entries.append(entry)
+        jobs = survey(sources.description, size.max_videos)
+        entries, staging = list(map(sources.entry_for, jobs)), built.parent / "staging"
+        self._stages = [
+            Stage(job, number, size.height, size.thumbnails, staging / entries[number].frames_key)
+            for number, job in enumerate(jobs)
+        ]
         if stale:
             self._salvage(built, stale)
-        self._manifest = {
-            "format_version": store.FORMAT_VERSION,
-            "name": self.name,
-            "height": height,
-            "identity": sources.identity,
-            "reader": sources.reader,
-            "folder": os.fspath(folder),
-            "settings": sources.settings,
-            "videos": entries,
-        }
+        self._manifest = store.Manifest(
+            format_version=store.FORMAT_VERSION,
+            name=self.name,
+            height=size.stored_height,
+            identity=sources.identity,
+            folder=folder,
+            settings=sources.settings,
+            videos=entries,
+            reader=sources.reader,
+            thumbnails=size.thumbnails,
+        )
 
-    def _salvage(self, built: Path, old: dict[str, Any]) -> None:
+    def _salvage(self, built: Path, old: store.Manifest) -> None:
         """Takes unchanged videos' frames from the stale build instead of decoding them again."""
-        keys = (entry["frames_key"] for entry in old["videos"])
+        keys = (entry.frames_key for entry in old.videos)
         videos = dict(zip(keys, store.BuiltDataset(built).split("all"), strict=True))
         for stage in self._stages:
             if stage.path.name in videos and not stage.path.exists():
@@ -235,4 +238,10 @@ class SaliencyBuilder(tfds.core.GeneratorBasedBuilder):
             for name, array in stage.index().items()
         }
         np.savez(folder / store.INDEX, **index)
-        (folder / store.MANIFEST).write_text(json.dumps(self._manifest, indent=1), encoding="utf-8")
+        for stage, entry in zip(self._stages, self._manifest.videos, strict=True):
+            if entry.has_maps:
+                stage.write_maps(
+                    store.maps_file(folder, stage.number), index[f"{stage.number}/times"]
+                )
+        text = json.dumps(dataclasses.asdict(self._manifest), indent=1)
+        (folder / store.MANIFEST).write_text(text, encoding="utf-8")

@@ -15,19 +15,30 @@ from avsal_jax import datasets
 from avsal_jax.datasets.settings import Settings
 from avsal_jax.errors import UserError, unknown
 from avsal_jax.gaze.samples import Gaze
-from avsal_jax.media.pictures import VIDEO_SUFFIXES
+from avsal_jax.media.pictures import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from avsal_jax.media.stored_maps import StoredMaps
 
 SOUND_SUFFIXES = (".wav", ".flac", ".amb")
 
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
-    """One video's files. A part that was not found is None or empty."""
+    """One video's files. A part that was not found is None or empty.
+
+    Attributes:
+        video: A video, a folder of frames or a still.
+        maps: Its truth as a grey image or a folder of them, where it has no gaze.
+    """
 
     name: str
     video: Path | None
     gaze: tuple[Path, ...]
     audio: Path | None = None
+    maps: Path | None = None
+
+    @property
+    def is_still(self) -> bool:
+        return self.video is not None and self.video.suffix.lower() in IMAGE_SUFFIXES
 
 
 class Description(abc.ABC):
@@ -53,9 +64,16 @@ class Description(abc.ABC):
     @abc.abstractmethod
     def read_gaze(self, recording: Recording) -> Gaze: ...
 
+    def read_truth(self, recording: Recording) -> Gaze | StoredMaps:
+        if recording.gaze:
+            return self.read_gaze(recording)
+        if recording.maps:
+            return StoredMaps(recording.maps)
+        raise UserError(f"{recording.video} has no gaze. Add its table or its maps, or remove it.")
+
     def splits(self, names: Sequence[str]) -> dict[str, str]:
         """Each video's split, unless the user lists them. By default 70/15/15, in hashed order."""
-        order = sorted(names, key=lambda name: zlib.crc32(name.encode(errors="replace")))
+        order = hashed_order(names)
         held_out = max(round(0.15 * len(names)), 1)
         splits = (["test"] * held_out + ["validation"] * held_out)[: len(names) - 1]
         return dict.fromkeys(names, "train") | dict(zip(order, splits, strict=False))
@@ -86,6 +104,10 @@ class Description(abc.ABC):
 
     def videos(self, *within: str) -> dict[str, Path]:
         return self.by_stem(VIDEO_SUFFIXES, *within)
+
+
+def hashed_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: zlib.crc32(name.encode(errors="replace")))
 
 
 def _name_of(path: Path) -> str:

@@ -10,11 +10,17 @@ from typing import Any, Self
 
 from avsal_jax import gaze, outputs
 from avsal_jax.datasets.description import Description, Recording, walk
+from avsal_jax.datasets.store import Entry
+from avsal_jax.datasets.survey import Job
 from avsal_jax.media.frames import READING_VERSION
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _name_in(folder: Path, path: Path) -> str:
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
 
 def _stamp(path: Path, known: list | None) -> list:
@@ -45,7 +51,7 @@ class Sources:
     def of(cls, description: Description, memo: Path) -> Self:
         """`memo` keeps the digests between calls."""
         folder, recordings = description.folder, description.recordings()
-        paths = {path for r in recordings for path in (r.video, r.audio, *r.gaze) if path}
+        paths = {path for r in recordings for path in (r.video, r.audio, r.maps, *r.gaze) if path}
         paths |= {path for path in folder.iterdir() if path.name.lower() == "splits.csv"}
         known = {}
         with contextlib.suppress(OSError, ValueError):
@@ -53,12 +59,9 @@ class Sources:
         stamps: dict[str, list] = {}
         contents = {}
         for path in paths:
-            files = {
-                f.relative_to(folder).as_posix(): f
-                for f in (walk(path) if path.is_dir() else [path])
-            }
+            files = {_name_in(folder, f): f for f in (walk(path) if path.is_dir() else [path])}
             stamps |= {name: _stamp(file, known.get(name)) for name, file in files.items()}
-            contents[path.relative_to(folder).as_posix()] = digest({n: stamps[n][3] for n in files})
+            contents[_name_in(folder, path)] = digest({n: stamps[n][3] for n in files})
         if stamps != known:
             with contextlib.suppress(OSError):  # A shared data_dir may be read-only.
                 outputs.write_text(outputs.Target(memo, overwrite=True), json.dumps(stamps))
@@ -93,19 +96,27 @@ class Sources:
     def _content_of(self, video: Path) -> str:
         """The same for a video under any name."""
         files = walk(video) if video.is_dir() else [video]
-        names = (file.relative_to(self.description.folder).as_posix() for file in files)
+        names = (_name_in(self.description.folder, file) for file in files)
         return digest(sorted(self.stamps[name][3] for name in names))
 
-    def media_of(self, name: str) -> dict[str, Any]:
-        """A video's files, its content, and a key that stands for all that its frames depend on."""
-        recording, settings = self.recordings[name], self.settings
-        files = {
-            kind: path.relative_to(self.description.folder).as_posix() if path else None
-            for kind, path in (("video", recording.video), ("audio", recording.audio))
-        }
-        contents = [self.contents[file] for file in files.values() if file]
+    def entry_for(self, job: Job) -> Entry:
+        recording, settings, folder = (
+            self.recordings[job.name],
+            self.settings,
+            self.description.folder,
+        )
         assert recording.video
-        return files | {
-            "content": self._content_of(recording.video),
-            "frames_key": digest(contents, settings["media"], settings["trim"], READING_VERSION),
-        }
+        video = _name_in(folder, recording.video)
+        audio = _name_in(folder, recording.audio) if recording.audio else None
+        contents = [self.contents[file] for file in (video, audio) if file]
+        return Entry(
+            name=job.name,
+            split=job.split,
+            video=video,
+            audio=audio,
+            frames_key=digest(contents, settings["media"], settings["trim"], READING_VERSION),
+            duration=job.source.pictures.duration,
+            content=self._content_of(recording.video),
+            coverage=job.source.geometry.coverage,
+            has_maps=not recording.gaze,
+        )

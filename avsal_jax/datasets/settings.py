@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Float32
+from jaxtyping import Bool, Float
 
 from avsal_jax.errors import UserError, unknown
 from avsal_jax.gaze.formats import GazeFormat
-from avsal_jax.gaze.samples import Gaze
-from avsal_jax.gaze.tables import label, read_text
 from avsal_jax.media.options import ReadOptions
+from avsal_jax.tables.reading import label, read_text
 from avsal_jax.validation import Count, NonNegative, validated
 
 SPLITS = ("train", "validation", "test")
@@ -21,24 +20,14 @@ SPLITS = ("train", "validation", "test")
 
 @dataclasses.dataclass(frozen=True)
 class Trim:
-    """Gaze counts from `skip_seconds` on, for at most `max_frames` (0: to the end)."""
+    """A video's truth counts from `skip_seconds` on, for at most `max_frames` (0: to the end)."""
 
     skip_seconds: Count | NonNegative = 0.0
     max_frames: Count = 0
 
-    def points(
-        self, gaze: Gaze, times: Float[np.ndarray, " N"]
-    ) -> Float32[np.ndarray, "N viewers 2"]:
-        """The gaze for each frame, and NaN on the frames that are trimmed away."""
-        points = gaze.per_frame(times)
-        first = np.searchsorted(times, self.skip_seconds - 1e-4)
-        points[:first] = points[first + (self.max_frames or len(times)) :] = np.nan
-        if np.isnan(points).all():
-            raise UserError(
-                f"{gaze.origin}: no gaze falls on the frames that are kept. "
-                "Check its times, and [trim] in dataset.toml."
-            )
-        return points
+    def kept(self, times: Float[np.ndarray, " N"]) -> Bool[np.ndarray, " N"]:
+        counts = np.cumsum(times >= self.skip_seconds - 1e-4)
+        return (counts > 0) & (counts <= (self.max_frames or len(times)))
 
 
 @dataclasses.dataclass(frozen=True)

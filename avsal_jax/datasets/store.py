@@ -1,7 +1,6 @@
 """Reading a built dataset. docs/datasets.md describes the format."""
 
 import dataclasses
-import functools
 import hashlib
 import itertools
 import json
@@ -9,23 +8,89 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_data_source import ArrayRecordDataSource
-from jaxtyping import Bool, Float, Float32
+from jaxtyping import Bool, Float
 from tensorflow_datasets.proto import tf_example_pb2
 
 from avsal_jax.errors import UserError
-from avsal_jax.gaze.samples import has_gaze
-from avsal_jax.inputs import BANDS, MEL_BANDS, MEL_STEPS, Frame
+from avsal_jax.gaze.truth import GRID, Truth
+from avsal_jax.inputs import Frame, frame_arrays
 from avsal_jax.media.options import ReadOptions
+from avsal_jax.sphere.coverage import WHOLE, Coverage
 from avsal_jax.validation import validated
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, INDEX = "manifest.json", "index.npz"
+THUMBNAIL_HEIGHT = 32
 
 
-class Mark(NamedTuple):
+def maps_file(build: Path, number: int) -> Path:
+    return build / f"maps-{number}.float16"
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One video of a manifest. The defaults are what format 1 means by leaving a key out.
+
+    Attributes:
+        video: Its file, from the raw folder. So is `audio`.
+        frames_key: Stands for all that its frames depend on.
+        duration: Of the whole file, which may be longer than what was kept.
+        content: Stands for the bytes of its file, whatever that is called.
+        has_maps: Whether its truth is maps, and not points.
+    """
+
+    name: str
+    split: str
+    video: str
+    audio: str | None
+    frames_key: str
+    duration: float | None
+    content: str = ""
+    coverage: Coverage = WHOLE
+    has_maps: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """What a finished build says about itself.
+
+    Attributes:
+        height: Of the stored pictures.
+        identity: Stands for the content of its sources and its settings, wherever they lie.
+        folder: The raw folder.
+        reader: Stands for the code that read them.
+        thumbnails: Whether it holds only small pictures and no log-mel, beside cached features.
+    """
+
+    format_version: int
+    name: str
+    height: int
+    identity: str
+    folder: str
+    settings: dict[str, dict[str, Any]]
+    videos: list[Entry]
+    reader: str = ""
+    thumbnails: bool = False
+
+
+def read_manifest(path: Path) -> Manifest | None:
+    """None if there is no finished build at `path`."""
+    if not (path / MANIFEST).is_file():
+        return None
+    try:
+        fields = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
+        if fields["format_version"] <= FORMAT_VERSION:
+            return msgspec.convert(fields, Manifest)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Delete it and build again.") from None
+    raise UserError(f"{path} was built by a newer avsal_jax. Upgrade it, or build elsewhere.")
+
+
+class FrameTime(NamedTuple):
     """A frame that has not been read."""
 
     time: float
@@ -35,38 +100,43 @@ class Mark(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Video:
-    """One video of a split.
+    """One video or still of a split. `Entry` and `Manifest` explain the fields that they share.
 
     Attributes:
-        content: Stands for the bytes of its file, whatever that is called. Empty in early builds.
-        gaze: NaN where it was lost or trimmed away.
-        duration: Of the whole file, which may be longer than what was kept.
         source: The file that it was built from, which may be gone.
         options: How that file was read.
+        cache: The folder of its dataset's cached features.
     """
 
     name: str
     content: str
-    times: Float[np.ndarray, " N"]
+    frames_key: str
+    duration: float | None
+    truth: Truth
     cuts: Bool[np.ndarray, " N"]
-    gaze: Float32[np.ndarray, "N viewers 2"]
     height: int
+    thumbnails: bool
     records: Any
     first_record: int
-    duration: float | None
     source: Path
     options: ReadOptions
+    cache: Path
 
-    @functools.cached_property
-    def watched(self) -> Bool[np.ndarray, " N"]:
-        return has_gaze(self.gaze)
+    @property
+    def times(self) -> Float[np.ndarray, " N"]:
+        return self.truth.times
 
-    def marks(self) -> list[Mark]:
-        return list(map(Mark, self.times.tolist(), self.cuts.tolist(), range(len(self.times))))
+    @property
+    def is_flat(self) -> bool:
+        return self.truth.coverage.projection == "flat"
+
+    def frame_times(self) -> list[FrameTime]:
+        return list(map(FrameTime, self.times.tolist(), self.cuts.tolist(), itertools.count()))
 
     def read(self, numbers: Sequence[int]) -> list[Frame]:
         distinct = sorted(set(numbers))
-        records = self.records.__getitems__([self.first_record + number for number in distinct])
+        keys = [self.first_record + number for number in distinct]
+        records = self.records.__getitems__(keys) if keys else []
         frames = dict(zip(distinct, map(self._frame, distinct, records), strict=True))
         return [frames[number] for number in numbers]
 
@@ -77,30 +147,12 @@ class Video:
     def _frame(self, number: int, record: bytes) -> Frame:
         # Taking the bytes straight from the proto is several times faster than tfds' decoding.
         fields = tf_example_pb2.Example.FromString(record).features.feature
-
-        def array(name: str, dtype: type, *shape: int) -> np.ndarray:
-            return np.frombuffer(fields[name].bytes_list.value[0], dtype).reshape(shape)
-
-        return Frame(
-            float(self.times[number]),
-            bool(self.cuts[number]),
-            array("picture", np.uint8, self.height, 2 * self.height, 3),
-            array("moments", np.float32, BANDS, 4, 4),
-            array("mel", np.float32, MEL_STEPS, MEL_BANDS),
-        )
-
-
-def read_manifest(path: Path) -> dict[str, Any] | None:
-    """What a finished build says about itself. None if there is none at `path`."""
-    if not (path / MANIFEST).is_file():
-        return None
-    try:
-        manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Delete it and build again.") from None
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{path} was built by a newer avsal_jax. Upgrade it, or build elsewhere.")
-    return manifest
+        arrays: dict[str, Any] = {
+            name: np.frombuffer(fields[name].bytes_list.value[0], dtype).reshape(shape)
+            for name, (dtype, shape) in frame_arrays(self.height).items()
+        }
+        time, cut = float(self.times[number]), bool(self.cuts[number])
+        return Frame(time, cut, **arrays, coverage=self.truth.coverage)
 
 
 def _opened(shards: Sequence[Any]) -> ArrayRecordDataSource:
@@ -111,47 +163,56 @@ def _opened(shards: Sequence[Any]) -> ArrayRecordDataSource:
     return records
 
 
-class BuiltDataset:
-    """A finished build, by split.
+def _maps(path: Path, frames: int) -> np.ndarray:
+    # A memory map keeps its file open, and a dataset may have thousands of stills.
+    values = np.fromfile(path, "<f2") if frames == 1 else np.memmap(path, "<f2", "r")
+    return values.reshape(frames, *GRID.shape)
 
-    Attributes:
-        identity: Stands for the content of its sources and its settings, wherever they lie.
-    """
+
+class BuiltDataset:
+    """A finished build, by split."""
 
     def __init__(self, path: Path) -> None:
         manifest = read_manifest(path)
         if manifest is None:
             raise UserError(f"{path} holds no finished build. Delete the folder and build again.")
-        self.path, self.name, self.identity = path, manifest["name"], manifest["identity"]
+        self.path, self.name, self.identity = path, manifest.name, manifest.identity
+        self.folder = Path(manifest.folder)
         self.splits: dict[str, list[Video]] = {}
-        folder, info = Path(manifest["folder"]), tfds.builder_from_directory(path).info
+        info = tfds.builder_from_directory(path).info
         records = {name: _opened(part.file_instructions) for name, part in info.splits.items()}
-        self.folder, used = folder, dict.fromkeys(records, 0)
+        used = dict.fromkeys(records, 0)
+        options = validated(ReadOptions, manifest.settings["media"])
         with np.load(path / INDEX) as index:
-            for number, entry in enumerate(manifest["videos"]):
-                split, audio = entry["split"], entry["audio"] and folder / entry["audio"]
+            for number, entry in enumerate(manifest.videos):
+                times = index[f"{number}/times"]
+                maps = _maps(maps_file(path, number), len(times)) if entry.has_maps else None
                 video = Video(
-                    name=entry["name"],
-                    content=entry.get("content", ""),
-                    **{name: index[f"{number}/{name}"] for name in ("times", "cuts", "gaze")},
-                    height=manifest["height"],
-                    records=records[split],
-                    first_record=used[split],
-                    duration=entry["duration"],
-                    source=folder / entry["video"],
-                    options=validated(
-                        ReadOptions, manifest["settings"]["media"] | {"audio": audio}
+                    name=entry.name,
+                    content=entry.content,
+                    frames_key=entry.frames_key,
+                    duration=entry.duration,
+                    truth=Truth(times, index[f"{number}/gaze"], maps, entry.coverage),
+                    cuts=index[f"{number}/cuts"],
+                    height=manifest.height,
+                    thumbnails=manifest.thumbnails,
+                    records=records[entry.split],
+                    first_record=used[entry.split],
+                    source=self.folder / entry.video,
+                    options=dataclasses.replace(
+                        options, audio=self.folder / entry.audio if entry.audio else None
                     ),
+                    cache=path.parent.parent / "features",
                 )
-                self.splits.setdefault(split, []).append(video)
-                used[split] += len(video.times)
+                self.splits.setdefault(entry.split, []).append(video)
+                used[entry.split] += len(times)
 
     @property
     def gaze_digest(self) -> str:
         """Stands for the gaze as it was read, which a change to a reader can alter."""
         total = hashlib.sha256()
         for video in self.split("all"):
-            total.update(np.nan_to_num(video.gaze, nan=-1).round(4).tobytes())
+            total.update(np.nan_to_num(video.truth.points, nan=-1).round(4).tobytes())
         return total.hexdigest()[:24]
 
     def split(self, name: str) -> list[Video]:

@@ -11,8 +11,9 @@ from avsal_jax.datasets.description import Description, Recording, folded
 from avsal_jax.datasets.settings import SPLITS, Trim, read_settings
 from avsal_jax.errors import UserError
 from avsal_jax.gaze.samples import Gaze
-from avsal_jax.gaze.tables import read_table
 from avsal_jax.media.source import Source, probe
+from avsal_jax.media.stored_maps import StoredMaps
+from avsal_jax.tables.reading import read_table
 
 _SPLIT_NAMES = {
     "training": "train",
@@ -31,7 +32,7 @@ class Job:
     name: str
     split: str
     source: Source
-    gaze: Gaze
+    truth: Gaze | StoredMaps
     trim: Trim
 
 
@@ -90,7 +91,7 @@ def _assign_splits(
 def _check(description: Description, recording: Recording, split: str) -> Job | list[str]:
     """The job, or all that is wrong with this recording."""
     settings, problems = description.settings, []
-    source = gaze = None
+    source = truth = None
     try:
         if recording.video is None:
             raise UserError(
@@ -100,22 +101,21 @@ def _check(description: Description, recording: Recording, split: str) -> Job | 
     except UserError as error:
         problems.append(str(error))
     try:
-        if not recording.gaze:
-            raise UserError(f"{recording.video} has no gaze. Add its table, or remove the video.")
-        gaze = description.read_gaze(recording)
+        truth = description.read_truth(recording)
         if source and source.pictures.duration:
             length, rate, trim = source.pictures.duration, source.pictures.rate, settings.trim
             needed = trim.skip_seconds + (trim.max_frames / rate or math.inf)
-            gaze.check_fits(length, rate, settings.gaze.partial, needed)
+            if isinstance(truth, Gaze):
+                truth.check_fits(length, rate, settings.gaze.partial, needed)
             if trim.skip_seconds >= length:
                 raise UserError(
                     f"{source.path} lasts {length:.3g} s. Lower skip_seconds under [trim]."
                 )
     except UserError as error:
         problems.append(str(error))
-    if problems or source is None or gaze is None:
+    if problems or source is None or truth is None:
         return problems
-    return Job(recording.name, split, source, gaze, settings.trim)
+    return Job(recording.name, split, source, truth, settings.trim)
 
 
 def survey(description: Description, max_videos: int = 0) -> list[Job]:

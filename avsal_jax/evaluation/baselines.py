@@ -1,19 +1,17 @@
 """Predictions that need no model."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from jaxtyping import Float32
 
 from avsal_jax import sphere
-from avsal_jax.datasets.store import Video
+from avsal_jax.gaze.truth import GRID, Truth
 from avsal_jax.inputs import Frame
 from avsal_jax.sphere.density import GAZE_SIGMA
 from avsal_jax.sphere.grid import Grid
 
-# Every map is scored on this grid, whatever its own size, so that scores compare.
-GRID = Grid(128, 256)
 _EQUATOR_SIGMA = 20.0  # degrees
 _SHARPENING = 128  # Narrows one source's 1 + cos γ to a blob with σ = 7°.
 _MOTION_GRID = Grid(64, 128)
@@ -34,13 +32,17 @@ def equator_prior() -> Map:
     return _floored(np.repeat(rings[:, None], GRID.width, axis=1))
 
 
-def mean_gaze_map(videos: Sequence[Video]) -> Map:
+def mean_gaze_map(truths: Iterable[Truth]) -> Map:
     """Where viewers looked on average, with each video weighing the same."""
-    counts = np.zeros(GRID.shape)
-    for video in videos:
-        points = video.gaze[~np.isnan(video.gaze[..., 0])]
-        np.add.at(counts, GRID.pixels_at(points), 1 / len(points))
-    return _floored(sphere.blur(counts / GRID.weights, GAZE_SIGMA))
+    counts, of_maps = np.zeros((2, *GRID.shape))
+    for truth in truths:
+        if truth.maps is None:
+            points = truth.points[~np.isnan(truth.points[..., 0])]
+            np.add.at(counts, GRID.pixels_at(points), 1 / len(points))
+        else:
+            total = np.sum(truth.maps, axis=0, dtype=float)
+            of_maps += total / GRID.mean(total)
+    return _floored(sphere.blur(counts / GRID.weights, GAZE_SIGMA) + of_maps)
 
 
 def from_inputs(

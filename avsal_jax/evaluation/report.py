@@ -1,9 +1,10 @@
 """From per-video scores to metrics.json, tables and one self-contained page."""
 
+import collections
 import io
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,14 @@ from matplotlib.figure import Figure
 
 from avsal_jax import outputs
 from avsal_jax.errors import UserError
-from avsal_jax.evaluation.scoring import LATITUDE_BANDS, METRICS, MODEL, ROC_SHARES, VideoScores
+from avsal_jax.evaluation.scoring import (
+    LATITUDE_BANDS,
+    METRICS,
+    MODEL,
+    ROC_SHARES,
+    Scores,
+    VideoScores,
+)
 from avsal_jax.sphere.grid import Grid
 
 CONTENTS = "metrics.json|videos.csv|report.html|overlay.mp4"
@@ -24,48 +32,54 @@ _STRIPS = 2
 log = logging.getLogger(__name__)
 
 
-def _across_videos(scores: Sequence[VideoScores], part: str) -> dict[str, np.ndarray]:
-    """For each predictor, one row a video."""
-    names = dict.fromkeys(name for video in scores for name in video["predictors"])
-    return {
-        name: np.array([v["predictors"][name][part] for v in scores if name in v["predictors"]])
-        for name in names
-    }
+def _by_predictor(scores: Sequence[VideoScores]) -> dict[str, list[Scores]]:
+    """For each predictor, its scores on the videos that it has any on."""
+    found = collections.defaultdict(list)
+    for video in scores:
+        for name, one in video.predictors.items():
+            found[name].append(one)
+    return found
 
 
-def _nested(by_predictor: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
-    """ "baselines/aem" becomes ["baselines"]["aem"], and its values get the metrics' names."""
+def _nested(means: Mapping[str, Mapping[str, np.ndarray]], statistic: Callable) -> dict[str, Any]:
+    """A statistic of each metric, or None. "baselines/aem" becomes ["baselines"]["aem"]."""
     tree: dict[str, Any] = {}
-    for name, values in by_predictor.items():
+    for name, values in means.items():
         group, _, leaf = name.rpartition("/")
         branch = tree.setdefault(group, {}) if group else tree
-        branch[leaf] = dict(zip(METRICS, values, strict=True))
+        branch[leaf] = {m: statistic(values[m]) if len(values[m]) else None for m in METRICS}
     return tree
 
 
-def _interval(rows: np.ndarray) -> list[Any]:
+def _interval(values: np.ndarray) -> list[float] | None:
     """Student's 95% interval of the mean. One video has none."""
-    if len(rows) < 2:
-        return [None] * rows.shape[1]
-    reach = (
-        scipy.special.stdtrit(len(rows) - 1, 0.975) * rows.std(axis=0, ddof=1) / len(rows) ** 0.5
-    )
-    return np.stack([rows.mean(axis=0) - reach, rows.mean(axis=0) + reach], axis=1).tolist()
+    if len(values) < 2:
+        return None
+    reach = scipy.special.stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / len(values) ** 0.5
+    return [float(values.mean() - reach), float(values.mean() + reach)]
 
 
 def summarise(scores: Sequence[VideoScores], about: Mapping[str, Any]) -> dict[str, Any]:
     """The mean over videos of per-video means, with their deviation and confidence interval."""
-    means = _across_videos(scores, "mean")
-    if shifts := [rows for name, rows in means.items() if name.startswith("yaw/")]:
-        means["yaw/mean"] = np.mean(shifts, axis=0)
+    means = {
+        name: {m: np.array([one.mean[m] for one in each if m in one.mean]) for m in METRICS}
+        for name, each in _by_predictor(scores).items()
+    }
+    if shifts := [values for name, values in means.items() if name.startswith("yaw/")]:
+        means["yaw/mean"] = {m: np.mean([one[m] for one in shifts], axis=0) for m in METRICS}
     return {
         **about,
         "videos": len(scores),
-        "frames": sum(video["frames"] for video in scores),
-        **_nested({name: rows.mean(axis=0).tolist() for name, rows in means.items()}),
-        "std": _nested({name: rows.std(axis=0).tolist() for name, rows in means.items()}),
-        "ci95": _nested({name: _interval(rows) for name, rows in means.items()}),
+        "frames": sum(video.frames for video in scores),
+        "videos_with_points": len(means[MODEL]["nss"]),
+        **_nested(means, lambda values: float(values.mean())),
+        "std": _nested(means, lambda values: float(values.std())),
+        "ci95": _nested(means, _interval),
     }
+
+
+def _figure(value: float | None) -> str:
+    return "absent" if value is None else f"{value:.3f}"
 
 
 def _rows(tree: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -88,15 +102,18 @@ def _caption(summary: Mapping[str, Any]) -> str:
     caption = "{dataset}, {split} ({videos} videos, {frames} frames, {convention} convention)"
     if "checkpoint" in summary:
         caption = "{checkpoint}, step {step}, on " + caption
+    if 0 < summary["videos_with_points"] < summary["videos"]:
+        caption += "; NSS, AUC and IG on the {videos_with_points} with points"
     if summary.get("trained_on"):
-        caption += ", of which {trained_on} trained it"
+        caption += "; it was trained on {trained_on}"
     return caption.format_map(summary).replace("(1 videos", "(1 video")
 
 
 def as_text(summary: Mapping[str, Any]) -> str:
     lines = [_caption(summary), " " * 28 + "".join(f"{heading:>8}" for heading in _HEADINGS)]
     lines += [
-        f"{name:28}" + "".join(f"{row[m]:8.3f}" for m in METRICS) for name, row in _rows(summary)
+        f"{name:28}" + "".join(f"{_figure(row[m]):>8}" for m in METRICS)
+        for name, row in _rows(summary)
     ]
     return "\n".join(lines)
 
@@ -115,12 +132,14 @@ def _charts(scores: Sequence[VideoScores]) -> str:
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     curves, bands = figure.subplots(1, 2)
     curves.plot([0, 1], [0, 1], ":", color="grey", label="chance")
-    for name, rows in _across_videos(scores, "roc").items():
-        if not name.startswith(("without/", "yaw/")):
+    for name, each in _by_predictor(scores).items():
+        if (rows := [one.roc for one in each if one.roc]) and not name.startswith(
+            ("without/", "yaw/")
+        ):
             style = {"color": "black", "linewidth": 2.5, "zorder": 3} if name == MODEL else {}
-            curves.plot(ROC_SHARES, rows.mean(axis=0), label=_title(name), **style)
+            curves.plot(ROC_SHARES, np.mean(rows, axis=0), label=_title(name), **style)
     curves.set(title="ROC", xlabel="share of the sphere selected", ylabel="share of gaze caught")
-    by_latitude = np.mean([video["latitude"] for video in scores], axis=0)
+    by_latitude = np.mean([video.latitude for video in scores], axis=0)
     for label, values in zip(("truth", "prediction", "absolute error"), by_latitude, strict=True):
         bands.plot(values, Grid(LATITUDE_BANDS, 1).elevation, ".-", label=label)
     bands.set(title="Error by latitude", xlabel="share of attention", ylabel="elevation (°)")
@@ -132,12 +151,14 @@ def _charts(scores: Sequence[VideoScores]) -> str:
 
 
 def _page(scores: Sequence[VideoScores], summary: Mapping[str, Any]) -> str:
-    ranked = sorted(scores, key=lambda video: -video["predictors"][MODEL]["mean"][0])
-    pictured = [video for video in ranked if video["strip"]]
+    ranked = sorted(scores, key=lambda video: -video.predictors[MODEL].mean["cc"])
+    pictured = [video for video in ranked if video.strip]
     template = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     return template.get_template("report.html").render(
         caption=_caption(summary),
         headings=_HEADINGS,
+        metrics=METRICS,
+        figure=_figure,
         rows=zip(_rows(summary), _rows(summary["ci95"]), strict=True),
         charts=_charts(scores),
         strips={"Best": pictured[:_STRIPS], "Worst": pictured[_STRIPS:][-_STRIPS:]},
@@ -155,15 +176,15 @@ def write_report(
         "frames",
         *(f"{m}_{part}" for m in METRICS for part in ("mean", "std")),
     ]
+
+    def cells(one: Scores) -> list[float | None]:
+        pairs = ((one.mean.get(metric), one.std.get(metric)) for metric in METRICS)
+        return [value and round(value, 5) for pair in pairs for value in pair]
+
     rows = (
-        [
-            video["name"],
-            name,
-            video["frames"],
-            *np.stack([one["mean"], one["std"]], 1).round(5).flat,
-        ]
+        [video.name, name, video.frames, *cells(one)]
         for video in scores
-        for name, one in video["predictors"].items()
+        for name, one in video.predictors.items()
     )
     with outputs.whole(folder) as scratch:
         update_metrics(scratch / "metrics.json", summary)

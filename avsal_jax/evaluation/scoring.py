@@ -1,147 +1,154 @@
 """Scoring any number of predictions on one video, in a single pass."""
 
-import base64
 import collections
 import dataclasses
-import io
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
-from jaxtyping import Float, Float32
-from PIL import Image
+from jaxtyping import Float32
 
-from avsal_jax import metrics, sphere
-from avsal_jax.evaluation import baselines
-from avsal_jax.evaluation.baselines import GRID
-from avsal_jax.gaze.samples import has_gaze
-from avsal_jax.inputs import Frame, TimedMap, nearest_in_time
+from avsal_jax import metrics
+from avsal_jax.evaluation import baselines, strips
+from avsal_jax.gaze.truth import GRID, Truth, densities
+from avsal_jax.inputs import Frame, TimedMap
+from avsal_jax.media.stored_maps import on_sphere
 from avsal_jax.metrics import Prepared
+from avsal_jax.timeline import nearest_in_time
 
 METRICS = ("cc", "nss", "sim", "bc", "kld", "auc", "information_gain")
 ROC_SHARES = np.linspace(0, 1, 101)
 LATITUDE_BANDS = 16
 MODEL, HALVES = "model", "yardsticks/viewer_halves"
-_TRUTH_BATCH = 8
-_STRIP_FRAMES = 4
 
-# For each predictor, its `mean` and `std` over frames by metric, and its `roc`. For the model also
-# `latitude` and `strip`. It is plain JSON, so that it can travel between processes.
-type VideoScores = dict[str, Any]
+type Points = Float32[np.ndarray, "M 2"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Watched:
-    """A video's gaze. Without its frames there are no baselines that need them, and no strip."""
+class Scores:
+    """One predictor over a video's frames. If the truth is maps, what needs points is absent."""
+
+    mean: dict[str, float]
+    std: dict[str, float]
+    roc: list[float] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class VideoScores:
+    """Every predictor's scores.
+
+    Attributes:
+        latitude: For each band, the truth's share, the model's, and their absolute difference.
+        strip: A JPEG in base64, if the frames were at hand.
+    """
 
     name: str
-    times: Float[np.ndarray, " N"]
-    gaze: Float32[np.ndarray, "N viewers 2"]
-    frames: Iterable[Frame] | None = None
+    frames: int
+    predictors: dict[str, Scores]
+    latitude: list[list[float]]
+    strip: str | None
 
 
-def _densities(gaze: Float32[np.ndarray, "N viewers 2"]) -> Iterator[np.ndarray]:
-    """Each frame's truth. Padding to fixed sizes spares a compilation for each video."""
-    for start in range(0, len(gaze), _TRUTH_BATCH):
-        part = gaze[start : start + _TRUTH_BATCH]
-        padding = [(0, _TRUTH_BATCH - len(part)), (0, -part.shape[1] % 8), (0, 0)]
-        padded = np.pad(part, padding, constant_values=np.nan)
-        yield from np.asarray(sphere.gaze_density(padded, GRID))[: len(part)]
+class _Tally:
+    """One predictor's scores, frame by frame."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, list[float]] = collections.defaultdict(list)
+        self._roc = np.zeros_like(ROC_SHARES)
+
+    def add(
+        self, predicted: Prepared, true: Prepared, prior: Prepared, points: Points | None
+    ) -> None:
+        found = {
+            name: getattr(metrics, name)(predicted, true) for name in ("cc", "sim", "bc", "kld")
+        }
+        if points is not None:
+            found["nss"], found["auc"] = (
+                metrics.nss(predicted, points),
+                metrics.auc(predicted, points),
+            )
+            found["information_gain"] = metrics.information_gain(predicted, prior, points)
+            self._roc += metrics.roc(predicted, points, ROC_SHARES)
+        for name, value in found.items():
+            self._values[name].append(float(value))
+
+    def scores(self) -> Scores:
+        with_points = len(self._values.get("auc", ()))
+        return Scores(
+            mean={name: float(np.mean(values)) for name, values in self._values.items()},
+            std={name: float(np.std(values)) for name, values in self._values.items()},
+            roc=(self._roc / with_points).tolist() if with_points else None,
+        )
 
 
-def _scores(predicted: Prepared, true: Prepared, prior: Prepared, points: np.ndarray) -> np.ndarray:
-    """The metrics, then the ROC curve."""
-    values = (
-        metrics.cc(predicted, true),
-        metrics.nss(predicted, points),
-        metrics.sim(predicted, true),
-        metrics.bc(predicted, true),
-        metrics.kld(predicted, true),
-        metrics.auc(predicted, points),
-        metrics.information_gain(predicted, prior, points),
+def _preparer(truth: Truth, convention: str) -> Callable[[np.ndarray], Prepared]:
+    mask = None if truth.coverage.is_whole else truth.coverage.mask(GRID)
+    return lambda saliency: Prepared(
+        saliency if mask is None else saliency * mask, convention, mask
     )
-    return np.concatenate([values, metrics.roc(predicted, points, ROC_SHARES)], dtype=np.float32)
 
 
-def _column(frame: Frame, true: Prepared, predicted: Prepared) -> np.ndarray:
-    """Frame, AEM, truth and prediction, one above the other."""
-    picture = sphere.resize(frame.picture.astype(np.float32), GRID)
-    energy = sphere.energy_map(frame.moments.sum(axis=0), GRID)
-    greys = (
-        255 * np.dstack([m.reshape(GRID.shape)] * 3)
-        for m in (energy, true.values, predicted.values)
+def _lookup(maps: Iterable[TimedMap], truth: Truth, convention: str) -> Callable[[float], Prepared]:
+    prepared = _preparer(truth, convention)
+    return nearest_in_time((t, prepared(on_sphere(one, truth.coverage, GRID))) for t, one in maps)
+
+
+def _halves(truth: Truth) -> Iterator[tuple[np.ndarray, np.ndarray, Points | None]]:
+    """For each frame with truth: the maps of two halves of the viewers, and all their points."""
+    if truth.maps is not None:
+        return ((one, np.zeros_like(one), None) for one in truth.densities())
+    points = truth.points[truth.known]
+    return zip(
+        densities(points[:, 0::2], GRID), densities(points[:, 1::2], GRID), points, strict=True
     )
-    tiles = [
-        np.pad(tile, [(1, 1), (1, 1), (0, 0)], constant_values=255) for tile in (picture, *greys)
-    ]
-    return np.vstack(tiles).clip(0, 255).astype(np.uint8)
-
-
-def _jpeg(columns: list[np.ndarray]) -> str:
-    file = io.BytesIO()
-    Image.fromarray(np.hstack(columns)).save(file, "JPEG", quality=80)
-    return base64.b64encode(file.getvalue()).decode()
 
 
 def score_video(
-    video: Watched, predictions: Mapping[str, Iterable[TimedMap]], convention: str
+    name: str,
+    truth: Truth,
+    predictions: Mapping[str, Iterable[TimedMap]],
+    convention: str,
+    frames: Iterable[Frame] | None = None,
+    priors: Mapping[str, np.ndarray] | None = None,
 ) -> VideoScores:
-    """Scores each frame that has gaze, by each prediction's map that is nearest in time."""
+    """Scores each frame that has truth, by each prediction's map that is nearest in time.
 
-    def prepared(saliency: np.ndarray) -> Prepared:
-        return Prepared(sphere.resize_maps(saliency, GRID), convention)
+    Without `frames` there are no baselines that need them, and no strip. `priors` are baselines
+    on the whole sphere that never change.
+    """
+    prepared, times = _preparer(truth, convention), truth.times[truth.known]
+    lookups = {key: _lookup(maps, truth, convention) for key, maps in predictions.items()}
+    fixed = {f"baselines/{key}": prepared(one) for key, one in (priors or {}).items()}
+    seen = baselines.from_inputs(frames, truth.known) if frames else None
+    prior, shown = prepared(baselines.equator_prior()), strips.shown_frames(len(times))
 
-    lookups = {
-        name: nearest_in_time((time, prepared(saliency)) for time, saliency in maps)
-        for name, maps in predictions.items()
-    }
-    watched = has_gaze(video.gaze)
-    gaze, times, prior = (
-        video.gaze[watched],
-        video.times[watched],
-        prepared(baselines.equator_prior()),
-    )
-    seen = baselines.from_inputs(video.frames, watched) if video.frames else None
-    shown = set(np.linspace(0, len(times), 2 * _STRIP_FRAMES + 1)[1::2].astype(int))
-
-    rows: dict[str, list[np.ndarray]] = collections.defaultdict(list)
+    tallies: dict[str, _Tally] = collections.defaultdict(_Tally)
     latitude, columns = np.zeros((3, LATITUDE_BANDS)), []
-    halves = zip(_densities(gaze[:, 0::2]), _densities(gaze[:, 1::2]), strict=True)
-    for number, (time, points, (even, odd)) in enumerate(zip(times, gaze, halves, strict=True)):
+    for number, (time, (even, odd, points)) in enumerate(zip(times, _halves(truth), strict=True)):
         true = prepared(even + odd)
-        maps = {name: lookup(time) for name, lookup in lookups.items()}
+        maps = {key: lookup(time) for key, lookup in lookups.items()} | fixed
         if seen:
             frame, simple = next(seen)
-            maps |= {f"baselines/{name}": prepared(values) for name, values in simple.items()}
+            maps |= {f"baselines/{key}": prepared(values) for key, values in simple.items()}
             if number in shown:
-                columns.append(_column(frame, true, maps[MODEL]))
-        for name, predicted in maps.items():
-            rows[name].append(_scores(predicted, true, prior, points))
-        if even.any() and odd.any():
-            rows[HALVES].append(_scores(prepared(even), prepared(odd), prior, points[1::2]))
+                columns.append(strips.column(frame, true.values, maps[MODEL].values))
+        for key, predicted in maps.items():
+            tallies[key].add(predicted, true, prior, points)
+        if points is not None and even.any() and odd.any():
+            tallies[HALVES].add(prepared(even), prepared(odd), prior, points[1::2])
         shares = true.shares, maps[MODEL].shares, np.abs(true.shares - maps[MODEL].shares)
         latitude += [values.reshape(LATITUDE_BANDS, -1).sum(axis=1) for values in shares]
 
-    return {
-        "name": video.name,
-        "frames": len(times),
-        "predictors": {
-            name: _over_frames(np.array(values, float)) for name, values in rows.items()
-        },
-        "latitude": (latitude / len(times)).tolist(),
-        "strip": _jpeg(columns) if columns else None,
-    }
+    return VideoScores(
+        name=name,
+        frames=len(times),
+        predictors={key: tally.scores() for key, tally in tallies.items()},
+        latitude=(latitude / len(times)).tolist(),
+        strip=strips.as_jpeg(columns) if columns else None,
+    )
 
 
-def _over_frames(rows: np.ndarray) -> dict[str, list[float]]:
-    scores, curves = np.split(rows, [len(METRICS)], axis=1)
-    parts = {"mean": scores.mean(axis=0), "std": scores.std(axis=0), "roc": curves.mean(axis=0)}
-    return {name: values.tolist() for name, values in parts.items()}
-
-
-def mean_cc(video: Watched, maps: Iterable[TimedMap]) -> float:
+def mean_cc(truth: Truth, maps: Iterable[TimedMap]) -> float:
     """The model's CC as `score_video` finds it, and nothing else: what validation needs."""
-    lookup = nearest_in_time((time, Prepared(sphere.resize_maps(one, GRID))) for time, one in maps)
-    watched = has_gaze(video.gaze)
-    pairs = zip(video.times[watched], _densities(video.gaze[watched]), strict=True)
-    return float(np.mean([metrics.cc(lookup(time), truth) for time, truth in pairs]))
+    lookup, prepared = _lookup(maps, truth, "sphere"), _preparer(truth, "sphere")
+    pairs = zip(truth.times[truth.known], truth.densities(), strict=True)
+    return float(np.mean([metrics.cc(lookup(time), prepared(true)) for time, true in pairs]))

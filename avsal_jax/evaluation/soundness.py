@@ -20,8 +20,8 @@ def dataset_keys(config: ConfigDict) -> set[str]:
     """The keys that decide which dataset is scored."""
     asked, keys = config.evaluation, set(_DATASET_KEYS)
     if not asked.dataset:
-        keys.add("data.name")
-    if not (asked.dataset or asked.manual_dir):
+        keys.add("data.mix" if config.data.mix else "data.name")
+    if not asked.manual_dir and (config.data.mix or not asked.dataset):
         keys.add("data.manual_dir")
     return keys
 

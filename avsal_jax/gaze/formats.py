@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from avsal_jax.errors import UserError
-from avsal_jax.gaze.tables import label
+from avsal_jax.tables.reading import label
 from avsal_jax.validation import Positive, PositiveCount
 
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}

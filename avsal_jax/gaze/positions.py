@@ -8,13 +8,13 @@ from jaxtyping import Bool, Float
 
 from avsal_jax.errors import UserError
 from avsal_jax.gaze.formats import GazeFormat
-from avsal_jax.gaze.tables import Table
 from avsal_jax.sphere.grid import points_at
+from avsal_jax.tables.reading import Table
 
 _MARGIN = 0.05  # How far a tracker overshoots the picture, and how often it may do worse.
 _BULK = 0.9  # The share of positions that tell a unit. The rest may be glitches.
 _FEWEST = 5  # Fewer positions than this cannot tell one viewer's unit.
-_ANGLES = ("degrees", "radians")
+ANGLES = ("degrees", "radians")
 
 type Pairs = Float[np.ndarray, "rows 2"]
 
@@ -74,7 +74,7 @@ def _values(table: Table, spec: GazeFormat, columns: tuple[str, str], unit: str)
         # An ordinary value such as 0 marks a loss only where both coordinates have it.
         marked = values == spec.lost
         lost |= marked.any(axis=1) if abs(spec.lost) > 360 else marked.all(axis=1)
-    if unit not in _ANGLES:  # Trackers' usual marks; nobody looks exactly there.
+    if unit not in ANGLES:  # Trackers' usual marks; nobody looks exactly there.
         lost |= (values == 0).all(axis=1) | (values == -1).all(axis=1)
     values[lost] = np.nan
     return values
@@ -148,15 +148,19 @@ def _outside(points: Pairs) -> Bool[np.ndarray, " rows"]:
     return (np.abs(points - 0.5) > 0.5 + _MARGIN).any(axis=1)
 
 
+def unit_of(spec: GazeFormat, columns: tuple[str, str]) -> str:
+    return spec.unit or ("degrees" if columns == ("azimuth", "elevation") else "fraction")
+
+
 def points_of(
     table: Table, spec: GazeFormat, columns: tuple[str, str], viewers: np.ndarray
 ) -> Pairs:
-    """(u, v) from the top left, with NaN for lost samples."""
-    unit = spec.unit or ("degrees" if columns == ("azimuth", "elevation") else "fraction")
+    """(u, v) from the top left, with NaN for lost samples. u may overshoot an edge a little."""
+    unit = unit_of(spec, columns)
     found = _Positions(table, columns, _values(table, spec, columns, unit), viewers)
-    convert = _from_angles if unit in _ANGLES else _from_places
+    convert = _from_angles if unit in ANGLES else _from_places
     points = convert(found, spec)
     outside = _outside(points)
     found.refuse(outside, found.tracked, (_MARGIN, 0.5), f"does not fit the unit {unit!r}")
     points[outside] = np.nan
-    return np.stack([points[:, 0] % 1, points[:, 1].clip(0, 1)], axis=-1)
+    return np.stack([points[:, 0], points[:, 1].clip(0, 1)], axis=-1)

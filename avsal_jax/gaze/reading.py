@@ -10,12 +10,16 @@ from jaxtyping import Float
 
 from avsal_jax.errors import UserError
 from avsal_jax.gaze.formats import SECONDS, GazeFormat
-from avsal_jax.gaze.positions import points_of
+from avsal_jax.gaze.positions import ANGLES, points_of, unit_of
 from avsal_jax.gaze.samples import Gaze
-from avsal_jax.gaze.tables import Table, label, read_table
+from avsal_jax.tables.reading import Table, label, read_table
 
-_STIMULUS = r"(presented_)?(stimulus|stimuli|video|clip|movie|media)(_?(name|id|file|filename))?"
+_STIMULUS = (
+    r"(presented_)?(stimulus|stimuli|picture|image|video|clip|movie|media)"
+    r"(_?(name|id|file|filename))?"
+)
 _DURATION = r"(.*_|fix|fixation)?(duration|dur)(_?[\[(]?(?P<unit>s|ms|us|ns)(ecs?|econds)?[\])]?)?"
+_DECIMAL_REMEDY = 'Under [gaze] in dataset.toml, set decimal to "." or ",".'
 _LONGEST_SAMPLE = 0.11  # seconds. Rows that follow each other faster are no fixations.
 
 
@@ -25,17 +29,20 @@ def _duration_column(spec: GazeFormat, labels: list[str]) -> str | None:
     return next((name for name in labels if re.fullmatch(_DURATION, name)), None)
 
 
-def find_table(path: Path, spec: GazeFormat, one_viewer: bool = False) -> Table:
-    named = [spec.viewer] * (not one_viewer) + list(
+def find_table(path: Path, spec: GazeFormat, one_viewer: bool = False, timed: bool = True) -> Table:
+    named = [spec.viewer] * (timed and not one_viewer) + list(
         filter(None, [spec.duration, *(spec.keep or ())])
     )
 
     def is_header(labels: set[str]) -> bool:
         has_named = set(map(label, named)) <= labels
-        return bool(has_named and spec.clock_column(labels) and spec.position_columns(labels))
+        return bool(
+            has_named and (spec.clock_column(labels) or not timed) and spec.position_columns(labels)
+        )
 
     position = f"{spec.x},{spec.y}" if spec.x else "u,v or azimuth,elevation"
-    wanted = [*named, spec.time or spec.frame or "time or frame", position]
+    clock = [spec.time or spec.frame or "time or frame"] if timed else []
+    wanted = [*named, *clock, position]
     remedy = (
         f"It needs the columns: {'; '.join(wanted)}. Azimuth is 0 at the picture's centre and "
         "grows to the left. Rename columns that mean just that, or name yours in dataset.toml:\n"
@@ -45,7 +52,7 @@ def find_table(path: Path, spec: GazeFormat, one_viewer: bool = False) -> Table:
     labels = list(table.cells.columns)
     numeric = [spec.clock_column(set(labels)), _duration_column(spec, labels)]
     numeric += spec.position_columns(set(labels)) or ()
-    return table.with_number_format(filter(None, numeric), spec.decimal)
+    return table.with_number_format(filter(None, numeric), spec.decimal, _DECIMAL_REMEDY)
 
 
 def _bare(cell: str) -> str:
@@ -140,14 +147,31 @@ def gaze_of(table: Table, spec: GazeFormat, viewer: str | None = None) -> Gaze:
     start = (start - first) * (step or 1)
     viewers = np.full(len(start), viewer) if viewer else table.text(label(spec.viewer))
     points = points_of(table, spec, columns, viewers)
-    gaze = Gaze(str(table.path), viewers, start, np.zeros_like(start), points, step is None)
+    on_picture = unit_of(spec, columns) not in ANGLES
+    gaze = Gaze(
+        str(table.path), viewers, start, np.zeros_like(start), points, step is None, on_picture
+    )
     return dataclasses.replace(gaze, duration=_durations(table, spec, gaze, step))
 
 
-def read_gaze(path: Path, spec: GazeFormat | None = None, viewer: str | None = None) -> Gaze:
+def _fixations_of(table: Table, spec: GazeFormat) -> Gaze:
+    """A still's. They need neither a time nor a viewer."""
+    columns, viewer = spec.position_columns(set(table.cells.columns)), label(spec.viewer)
+    assert columns
+    viewers = table.text(viewer) if viewer in table.cells else np.full(len(table.cells), "all")
+    gaze = Gaze.untimed(str(table.path), viewers, points_of(table, spec, columns, viewers))
+    return dataclasses.replace(gaze, on_picture=unit_of(spec, columns) not in ANGLES)
+
+
+def read_gaze(
+    path: Path, spec: GazeFormat | None = None, viewer: str | None = None, timed: bool = True
+) -> Gaze:
+    """`viewer` names the table's only one. Unless `timed`, it holds the fixations on a still."""
     spec = spec or GazeFormat()
-    table = _kept_rows(find_table(path, spec, one_viewer=bool(viewer)), spec)
+    table = _kept_rows(find_table(path, spec, bool(viewer), timed), spec)
     _check_one_stimulus(table, spec)
+    if not timed:
+        return _fixations_of(table, spec)
     gaze = gaze_of(table, spec, viewer)
     gaze.check_one_path_a_viewer()
     return gaze

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Float32
 
 from avsal_jax.errors import UserError
+from avsal_jax.sphere.coverage import Coverage
 from avsal_jax.sphere.grid import directions_of, points_toward
 
 MOST_VIEWERS = 2000
@@ -27,6 +28,8 @@ class Gaze:
         start: In seconds, or in frames from 0 if `in_frames`.
         duration: Of a fixation, in the same unit. 0 for a sample.
         points: (u, v), or NaN where the tracker lost the eye.
+        on_picture: Whether those count from the picture's corner, and not from the sphere's.
+        timed: False for a still's fixations, which all count at once.
     """
 
     origin: str
@@ -35,6 +38,14 @@ class Gaze:
     duration: Float[np.ndarray, " rows"]
     points: Float[np.ndarray, "rows 2"]
     in_frames: bool = False
+    on_picture: bool = True
+    timed: bool = True
+
+    @classmethod
+    def untimed(cls, origin: str, viewers: np.ndarray, points: Float[np.ndarray, "rows 2"]) -> Self:
+        return cls(
+            origin, viewers, np.zeros(len(points)), np.zeros(len(points)), points, timed=False
+        )
 
     @classmethod
     def joined(cls, origin: str, parts: Sequence[Self]) -> Self:
@@ -43,8 +54,10 @@ class Gaze:
         if len({part.in_frames for part in parts}) > 1:
             raise UserError(f"{origin} mixes tables by time and by frame. Use one of the two.")
         columns = ("viewers", "start", "duration", "points")
-        merged = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
-        return cls(origin, **merged, in_frames=parts[0].in_frames)
+        merged: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in columns
+        }
+        return dataclasses.replace(parts[0], origin=origin, **merged)
 
     @property
     def sampling_rate(self) -> float:
@@ -112,6 +125,26 @@ class Gaze:
             )
         if not partial and last + _LONGEST_HOLD < _LEAST_COVERAGE * min(seconds, needed):
             raise UserError(f"{span} {units} If viewers saw only the start, set partial = true.")
+
+    def placed(self, coverage: Coverage) -> Self:
+        """With its points on the sphere, and lost where they miss the picture."""
+        if coverage.is_whole:
+            return self
+        points = coverage.to_sphere(self.points) if self.on_picture else self.points
+        missed = np.isnan(coverage.to_picture(points))
+        return dataclasses.replace(self, points=np.where(missed, np.nan, points), on_picture=False)
+
+    def as_one_frame(self) -> Float32[np.ndarray, "1 M 2"]:
+        """Every point. Half of the viewers have the even places, and the others the odd ones."""
+        seen = self.check_tracked()
+        owners = np.unique(self.viewers[seen], return_inverse=True)[1]
+        halves = [
+            points_toward(directions_of(self.points[seen][owners % 2 == odd])) for odd in (0, 1)
+        ]
+        frame = np.full((1, 2 * max(map(len, halves)), 2), np.nan, np.float32)
+        for odd, half in enumerate(halves):
+            frame[0, odd::2][: len(half)] = half
+        return frame
 
     def per_frame(self, times: Float[np.ndarray, " N"]) -> Float32[np.ndarray, "N viewers 2"]:
         """One point or NaN for each viewer and frame, so that every viewer weighs the same."""

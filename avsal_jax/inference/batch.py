@@ -14,10 +14,11 @@ from tqdm import tqdm
 from avsal_jax import outputs
 from avsal_jax.errors import UserError, explain
 from avsal_jax.inference import writers
+from avsal_jax.inference.formats import FORMATS, file_formats, format_of
 from avsal_jax.inference.predictor import Predictor, load
 from avsal_jax.inputs import TimedMap
 from avsal_jax.media.options import ReadOptions
-from avsal_jax.media.overlay import overlay_height
+from avsal_jax.media.overlay import overlay_size
 from avsal_jax.media.source import probe
 
 log = logging.getLogger(__name__)
@@ -49,12 +50,9 @@ def _path_for(source: Path, output: str, request: Request) -> Path:
     """`output` if it is named like a file, and else the name for `source` in that folder."""
     if _is_folder(output):
         name = source.resolve().name if source.is_dir() else source.stem
-        suffix = "_maps" if request.format == "images" else f".{request.format or 'npz'}"
-        return Path(output, name + suffix)
-    if Path(output).suffix.lower() not in writers.SUFFIXES:
-        raise UserError(
-            f"{output}: -o takes {', '.join(writers.SUFFIXES)}, or a folder ending in /."
-        )
+        return Path(output, name + FORMATS[request.format or "npz"].suffixes[0])
+    if not format_of(Path(output).suffix):
+        raise UserError(f"{output}: -o takes {file_formats()}, or a folder ending in /.")
     if len(request.inputs) > 1:
         raise UserError(f"{output} is one file. For several inputs, make -o a folder.")
     return Path(output)
@@ -73,9 +71,14 @@ def _targets(request: Request, options: ReadOptions) -> list[list[outputs.Target
         what = "inputs" if len(request.outputs) == 1 else "outputs"
         raise UserError(f"{len(clash)} {what} would be written to {clash[0]}. Run them apart.")
     protected = outputs.Protected(*request.inputs, options.audio)
-    return [
-        [writers.target_at(path, request.overwrite, protected) for path in own] for own in paths
-    ]
+
+    def target_at(path: Path) -> outputs.Target:
+        chosen = format_of(path.name)
+        return outputs.Target(
+            path, request.overwrite, protected, chosen.contents if chosen else None
+        )
+
+    return [list(map(target_at, own)) for own in paths]
 
 
 def _with_progress(maps: Iterator[TimedMap], view: writers.View) -> Iterator[TimedMap]:
@@ -109,7 +112,7 @@ def _predict_file(
     for target in targets:  # Before the work, and not only after it.
         target.check()
     view = writers.View(probe(path, options), request.start, request.end, request.height)
-    overlay_height(view.source, request.height)
+    overlay_size(view.source, request.height)
     maps = predictor().stream_file(
         view.source, view.start, view.end, stride=request.stride, front_prior=request.front_prior
     )

@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,19 +19,12 @@ from avsal_jax import checkpoints
 from avsal_jax.background import ahead
 from avsal_jax.errors import UserError
 from avsal_jax.inference import compile_cache
-from avsal_jax.inputs import (
-    Frame,
-    Inputs,
-    TimedMap,
-    Window,
-    cut_windows,
-    stack_inputs,
-    window_inputs,
-)
+from avsal_jax.inputs import Frame, Inputs, TimedInputs, TimedMap, stack_inputs, window_inputs
 from avsal_jax.media.frames import read_frames
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.source import Source, probe
 from avsal_jax.models.base import SaliencyModel, Variables, build_model
+from avsal_jax.timeline import cut_windows
 from avsal_jax.validation import validated
 
 _ACCELERATOR_BATCH = 8
@@ -63,7 +56,7 @@ def _forward(
 
 class Predictor:
     def __init__(self, model: SaliencyModel, variables: Variables, front_prior: float = 1) -> None:
-        """`variables` include the model's pretrained ones. `front_prior` is the default share."""
+        """`front_prior` is the default share of viewers who favour the front."""
         self.model, self.variables = model, jax.device_put(variables)
         self.front_prior = front_prior
         self._batch_size = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
@@ -82,25 +75,31 @@ class Predictor:
             stride: Frames from one window's start to the next. By default windows abut.
             front_prior: The share of viewers, 0 to 1, who favour the front. By default the
                 checkpoint's own.
-            edit: Changes each window before the model sees it.
+            edit: Changes each window before its features are computed.
         """
         if stride is not None and stride < 1:
             raise UserError(f"The stride is {stride}, but must be at least 1 frame.")
+        needs = self.model.needs
+        windows = cut_windows(frames, needs, stride)
+        raw = ahead(((one.times, edit(window_inputs(one.frames, needs))) for one in windows), 2)
+        return self.stream_windows(
+            ((times, needs.for_model(one)) for times, one in raw), front_prior
+        )
+
+    def stream_windows(
+        self, windows: Iterable[TimedInputs], front_prior: float | None = None
+    ) -> Iterator[TimedMap]:
+        """Like `stream`, from windows that already have their features."""
         share = float(self.front_prior if front_prior is None else front_prior)
         if not 0 <= share <= 1:
             raise UserError(f"The front prior is {share}, but must be a share from 0 to 1.")
-
-        def batch_of(group: Sequence[Window[Frame]]) -> Inputs:
-            windows = [edit(window_inputs(window.frames)) for window in group]
-            # One batch shape means one compilation.
-            return stack_inputs(windows + windows[-1:] * (self._batch_size - len(windows)))
-
         latest = -math.inf
-        groups = itertools.batched(cut_windows(frames, self.model.needs, stride), self._batch_size)
-        for group, batch in ahead(((group, batch_of(group)) for group in groups), 2):
-            results = self._maps(batch, share)
-            for window, maps in zip(group, results, strict=False):
-                for time, saliency in zip(window.times, maps, strict=False):
+        for group in itertools.batched(windows, self._batch_size):
+            inputs = [window for _, window in group]
+            # One batch shape means one compilation.
+            batch = stack_inputs(inputs + inputs[-1:] * (self._batch_size - len(inputs)))
+            for (times, _), maps in zip(group, self._maps(batch, share), strict=False):
+                for time, saliency in zip(times, maps, strict=False):
                     if time > latest:  # Overlapping windows answer for some frames twice.
                         latest = time
                         yield time, saliency
@@ -117,10 +116,10 @@ class Predictor:
     def stream_file(
         self, source: Source, start: float = 0.0, end: float | None = None, **how: Any
     ) -> Iterator[TimedMap]:
-        if self.model.needs.sound and source.sound_note:
+        if self.model.needs.senses & {"aem", "spectrogram"} and source.sound_note:
             log.warning("%s", source.sound_note)
         needs, end = self.model.needs, math.inf if end is None else end
-        frames = read_frames(source, needs.height, start, end, "spectrogram" in needs.sound)
+        frames = read_frames(source, needs.height, start, end, "spectrogram" in needs.senses)
         return self.stream(frames, **how)
 
     def predict(
@@ -133,7 +132,7 @@ class Predictor:
         front_prior: float | None = None,
         **options: Any,
     ) -> Prediction:
-        """Predicts where people look in a 360° video, a folder of frames or a still.
+        """Predicts where people look in a video, a folder of frames or a still.
 
         Args:
             path: The file or folder.
@@ -163,10 +162,10 @@ def predictor_for(
                 f"The model {settings['name']} has no pretrained encoder. Leave that out."
             )
         settings["encoder"] = os.fspath(encoder)
-    model = build_model(
-        settings, "float32" if checkpoint.config["train"]["precision"] == "float32" else "auto"
-    )
-    return Predictor(model, checkpoint.variables | model.pretrained(), checkpoint.front_prior)
+    precision = "float32" if checkpoint.config["train"]["precision"] == "float32" else "auto"
+    model = build_model(settings, precision, screens=len(checkpoint.progress.screens))
+    checkpoint.check_extractors(model.needs)
+    return Predictor(model, checkpoint.variables, checkpoint.front_prior)
 
 
 def load(

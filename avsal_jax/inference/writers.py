@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import pkgutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,16 +11,13 @@ import numpy as np
 from PIL import Image
 
 from avsal_jax import outputs
+from avsal_jax.inference.formats import format_of
 from avsal_jax.inference.peaks import find_peaks
 from avsal_jax.inputs import TimedMap
 from avsal_jax.media import overlay
 from avsal_jax.media.source import Source
 from avsal_jax.sphere.grid import Grid, points_at
 from avsal_jax.sphere.resampling import resize_maps
-
-SUFFIXES = (".npz", ".mp4", ".csv", ".png", ".jpg", ".jpeg")
-IMAGE_INDEX = "times.csv"
-_IMAGE_CONTENTS = rf"{IMAGE_INDEX}|\d{{6}}\.png"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,11 +28,6 @@ class View:
     start: float = 0.0
     end: float = math.inf
     height: int | None = None
-
-
-def target_at(path: Path, overwrite: bool, protected: outputs.Protected) -> outputs.Target:
-    contents = None if path.suffix.lower() in SUFFIXES else _IMAGE_CONTENTS
-    return outputs.Target(path, overwrite, protected, contents)
 
 
 def _peak_rows(maps: Iterable[TimedMap]) -> Iterator[tuple[float, ...]]:
@@ -52,8 +45,11 @@ def _peak_rows(maps: Iterable[TimedMap]) -> Iterator[tuple[float, ...]]:
             )
 
 
-def _write_images(folder: outputs.Target, maps: Iterable[TimedMap], height: int | None) -> None:
+def write_images(folder: outputs.Target, maps: Iterable[TimedMap], view: View) -> None:
     """8-bit grey with peak 255, which every tool opens. The index restores times and scale."""
+    from avsal_jax.media.stored_maps import IMAGE_INDEX  # It needs pandas, which loads slowly.
+
+    height = view.height
     with outputs.whole(folder) as scratch:
         scratch.mkdir()
         rows = []
@@ -65,22 +61,35 @@ def _write_images(folder: outputs.Target, maps: Iterable[TimedMap], height: int 
         outputs.write_csv(scratch / IMAGE_INDEX, ("file", "time", "peak"), rows)
 
 
+def write_arrays(target: outputs.Target, maps: Iterable[TimedMap], view: View) -> None:
+    outputs.write_npz(target, ({"saliency": one, "times": time} for time, one in maps))
+
+
+def write_peaks(target: outputs.Target, maps: Iterable[TimedMap], view: View) -> None:
+    header = ("time", "rank", "azimuth", "elevation", "u", "v", "share")
+    outputs.write_csv(target, header, _peak_rows(maps))
+
+
+def _layers(maps: Iterable[TimedMap], view: View) -> Iterator[tuple[float, overlay.Layer]]:
+    return ((time, overlay.heat_layer(one, view.source.geometry.coverage)) for time, one in maps)
+
+
+def write_video(target: outputs.Target, maps: Iterable[TimedMap], view: View) -> None:
+    overlay.write_overlay(
+        target, view.source, _layers(maps, view), view.height, view.start, view.end
+    )
+
+
+def write_picture(target: outputs.Target, maps: Iterable[TimedMap], view: View) -> None:
+    layers = _layers(maps, view)
+    overlay.write_still_overlay(target, view.source, layers, view.height, view.start, view.end)
+
+
 def write_maps(target: outputs.Target, maps: Iterable[TimedMap], view: View) -> None:
-    """By suffix: arrays, an overlay video or picture, a table of peaks, or a folder of images."""
-    layers = ((time, overlay.heat_layer(saliency)) for time, saliency in maps)
-    span = view.height, view.start, view.end
-    match target.path.suffix.lower():
-        case ".npz":
-            outputs.write_npz(target, ({"saliency": one, "times": time} for time, one in maps))
-        case ".csv":
-            header = ("time", "rank", "azimuth", "elevation", "u", "v", "share")
-            outputs.write_csv(target, header, _peak_rows(maps))
-        case ".mp4":
-            overlay.write_overlay(target, view.source, layers, *span)
-        case ".png" | ".jpg" | ".jpeg":
-            overlay.write_still_overlay(target, view.source, layers, *span)
-        case _:
-            _write_images(target, maps, view.height)
+    """In the format that the target's name asks for."""
+    chosen = format_of(target.path.name)
+    assert chosen
+    pkgutil.resolve_name(chosen.writer)(target, maps, view)
 
 
 def write_each(

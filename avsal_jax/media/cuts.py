@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Bool, UInt8
 
 SURROUNDINGS = 0.5  # seconds before and after a frame that tell whether it starts a shot
 _SHORTEST_SHOT = 0.2  # seconds
@@ -24,11 +24,12 @@ class _Seen(NamedTuple):
     change: float
 
 
-def _band(picture: Picture) -> np.ndarray:
-    """The middle rows, which hold most of the sphere and nearly all that is filmed."""
-    height = len(picture)
+def _witnesses(covered: Bool[np.ndarray, "H W"]) -> np.ndarray:
+    """Pixels of the middle rows, which hold most of the sphere and nearly all that is filmed."""
+    height, chosen = len(covered), np.zeros_like(covered)
     step = max(height // 64, 1)
-    return picture[height // 4 : height - height // 4 : step, ::step].astype(np.int16)
+    chosen[height // 4 : height - height // 4 : step, ::step] = True
+    return np.flatnonzero(chosen & covered if (chosen & covered).any() else covered)
 
 
 def _change(first: np.ndarray, second: np.ndarray) -> float:
@@ -67,7 +68,9 @@ def _starts_shot(before: Sequence[_Seen], after: Sequence[_Seen]) -> bool:
     return all(_change(old.band, new.band) > 0.75 * least for old, new in pairs)
 
 
-def with_cuts(pictures: Iterable[tuple[float, Picture]]) -> Iterator[tuple[float, bool, Picture]]:
+def with_cuts(
+    pictures: Iterable[tuple[float, Picture]], covered: Bool[np.ndarray, "H W"]
+) -> Iterator[tuple[float, bool, Picture]]:
     """(time, whether a shot starts here, picture). It reads `SURROUNDINGS` ahead."""
     before: collections.deque[_Seen] = collections.deque()
     after: collections.deque[_Seen] = collections.deque()
@@ -79,11 +82,11 @@ def with_cuts(pictures: Iterable[tuple[float, Picture]]) -> Iterator[tuple[float
         before.append(after.popleft())
         return before[-1].time, is_cut, before[-1].picture
 
-    previous = None
+    previous, witnesses = None, _witnesses(covered)
     for time, picture in pictures:
         while len(after) > 2 and time > after[0].time + SURROUNDINGS + 1e-3:
             yield decide()
-        band = _band(picture)
+        band = picture.reshape(-1, 3).take(witnesses, axis=0).astype(np.int16)
         after.append(_Seen(time, picture, band, 0 if previous is None else _change(previous, band)))
         previous = band
     while after:

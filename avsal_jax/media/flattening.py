@@ -1,4 +1,4 @@
-"""Turning decoded frames into one eye's level, equirectangular picture."""
+"""Turning decoded frames into one eye's picture. A whole sphere's is level and equirectangular."""
 
 import contextlib
 import dataclasses
@@ -10,7 +10,8 @@ import av
 import av.filter
 
 from avsal_jax.media import colour, tags
-from avsal_jax.media.squashing import squashed
+from avsal_jax.media.row_averaging import with_fewer_rows
+from avsal_jax.sphere.coverage import LEVEL, WHOLE, Coverage, Pose
 
 EYES = {"mono": (1, 1), "left-right": (2, 1), "top-bottom": (1, 2)}  # across, down
 _ROTATIONS = {90: ["transpose=cclock"], 180: ["hflip", "vflip"], 270: ["transpose=clock"]}
@@ -28,7 +29,8 @@ class Geometry:
     rotation: int = 0  # degrees anticlockwise that the file asks players to turn it
     mirrored: bool = False  # whether it asks them to swap left and right before that
     padding: int = 0  # pixels around each face of a cubemap
-    pose: tags.Pose = tags.LEVEL
+    pose: Pose = LEVEL  # of a whole sphere
+    coverage: Coverage = WHOLE
 
     def eye_size(self, width: int, height: int) -> tuple[int, int]:
         width, height = (height, width) if self.rotation % 180 else (width, height)
@@ -37,24 +39,31 @@ class Geometry:
 
     @property
     def is_reprojected(self) -> bool:
-        return self.projection != "equirectangular" or any(self.pose)
+        return self.projection in ("eac", "cubemap") or any(self.pose)
 
 
 class Flattener:
-    """Gives pictures of `height` × 2 `height`, never in HDR. YUV ones are in BT.709."""
+    """Gives pictures that are never HDR, and in BT.709 if they are YUV.
 
-    def __init__(self, geometry: Geometry, height: int, pixel_format: str = "rgb24") -> None:
-        self._geometry, self._height, self._pixel_format = geometry, height, pixel_format
+    They are twice as wide as high, unless `width` is given. A part of a sphere keeps its geometry.
+    """
+
+    def __init__(
+        self, geometry: Geometry, height: int, pixel_format: str = "rgb24", width: int = 0
+    ) -> None:
+        self._geometry, self._pixel_format = geometry, pixel_format
+        self._height, self._width = height, width or 2 * height
         self._kind: tuple[object, ...] = ()
 
     def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
         geometry = self._geometry
-        if isinstance(frame.opaque, bytes) and geometry.projection_basis == "tagged":
+        is_tagged_sphere = geometry.projection_basis == "tagged" and geometry.coverage.is_whole
+        if isinstance(frame.opaque, bytes) and is_tagged_sphere:
             # Each photograph of a time lapse has a pose of its own.
             geometry = dataclasses.replace(geometry, pose=tags.photo_pose(frame.opaque))
         colour.assume_matrix(frame)
         if not geometry.is_reprojected and not geometry.rotation % 180:
-            frame = squashed(frame, self._height * EYES[geometry.stereo][1])
+            frame = with_fewer_rows(frame, self._height * EYES[geometry.stereo][1])
         kind = (frame.width, frame.height, frame.format.name, frame.color_trc, geometry)
         if kind != self._kind:
             self._kind, self._graph = kind, self._graph_for(frame, geometry)
@@ -97,7 +106,7 @@ class Flattener:
         def add(*filters: str) -> None:
             steps.extend(graph.add(*text.split("=", 1)) for text in filters)
 
-        scale = f"scale={2 * self._height}:{self._height}:flags=area+accurate_rnd+full_chroma_int"
+        scale = f"scale={self._width}:{self._height}:flags=area+accurate_rnd+full_chroma_int"
         add(*self._reprojection(frame, geometry))
         with contextlib.ExitStack() as stack:
             if colour.is_hdr(frame):

@@ -11,7 +11,7 @@ from avsal_jax.errors import UserError
 from avsal_jax.inputs import Frame
 from avsal_jax.media import cuts, pictures
 from avsal_jax.media.flattening import Flattener
-from avsal_jax.media.listening import Listener, silence
+from avsal_jax.media.sound_features import SoundAnalyser, silence
 from avsal_jax.media.source import Source
 from avsal_jax.sphere.grid import Grid
 from avsal_jax.sphere.sound import energy_map
@@ -29,29 +29,34 @@ def read_frames(
     """
     if not 0 <= start < end:
         raise UserError(f"The start ({start} s) must be at least 0 and before the end ({end} s).")
-    listener = Listener(source.sound, start, spectrogram) if source.sound else None
-    return _frames(source, listener, height, start, end)
+    analyser = SoundAnalyser(source.sound, start, spectrogram) if source.sound else None
+    return _frames(source, analyser, height, start, end)
 
 
 def _flattened(
     source: Source, height: int, start: float, end: float
 ) -> Iterator[tuple[float, np.ndarray]]:
-    flatten = Flattener(source.geometry, height)
-    for time, frame in pictures.decode(source.pictures, start, end, least_width=4 * height):
-        yield time, np.ascontiguousarray(flatten(frame).to_ndarray())
+    coverage, grid = source.geometry.coverage, Grid(height, 2 * height)
+    rows, columns = coverage.picture_shape(grid)
+    flatten = Flattener(source.geometry, rows, width=columns)
+    for time, frame in pictures.decode(source.pictures, start, end, least_width=2 * columns):
+        picture = np.ascontiguousarray(flatten(frame).to_ndarray())
+        yield time, picture if coverage.is_whole else coverage.placed(picture, grid)
 
 
 def _frames(
-    source: Source, listener: Listener | None, height: int, start: float, end: float
+    source: Source, analyser: SoundAnalyser | None, height: int, start: float, end: float
 ) -> Generator[Frame]:
     # With its surroundings, a span has the cuts of a whole run.
     margin = 1.2 * cuts.SURROUNDINGS
     flattened = ahead(_flattened(source, height, max(start - margin, 0), end + margin), 8)
-    quiet, is_empty = silence(), True
-    for time, cut, picture in cuts.with_cuts(flattened):
+    quiet, coverage, is_empty = silence(), source.geometry.coverage, True
+    covered = coverage.mask(Grid(height, 2 * height))
+    for time, cut, picture in cuts.with_cuts(flattened, covered):
         if start <= time + pictures.TOLERANCE < end:
             is_empty = False
-            yield Frame(time, cut, picture, *(listener.at(time) if listener else quiet))
+            moments, mel = analyser.at(time) if analyser else quiet
+            yield Frame(time, cut, picture, moments, mel, coverage)
     if is_empty:
         raise UserError(
             f"{source.path} has no frame in the span from {start} s on; it is "

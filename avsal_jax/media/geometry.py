@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Iterable
 
 import av
@@ -13,17 +14,22 @@ from avsal_jax.media.flattening import EYES, Flattener, Geometry
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.panorama_check import Look, Shape, judge, shape_of
 from avsal_jax.media.pictures import Pictures
+from avsal_jax.sphere.coverage import Coverage
+from avsal_jax.sphere.grid import Grid
 
+_COARSEST = Grid(32, 64)
 _TWO_EYES = {Look.TOP_BOTTOM: "top-bottom", Look.LEFT_RIGHT: "left-right"}
 _NO_SPHERE = (
-    "For a cubemap pass --projection eac (YouTube's downloads) or --projection cubemap. "
-    f"Ordinary flat video, VR180 and strips of a panorama cannot be used. {tags.OVERRIDE}"
+    "For an ordinary picture or flat video pass --projection flat; for VR180, --projection vr180; "
+    "for a cubemap, --projection eac (YouTube's downloads) or --projection cubemap; for a strip of "
+    f"a panorama, its --input-fov. {tags.OVERRIDE}"
 )
+_FLAT_FIELD = 90  # degrees along a flat picture's longer side, unless they are given
 _REMEDIES = {
     Look.TOP_BOTTOM: "If it is stereo, pass --stereo top-bottom; if not, --stereo mono.",
     Look.LEFT_RIGHT: (
         "If it is 360° stereo, pass --stereo left-right; if it is mono, --stereo mono. "
-        "VR180 covers half of the sphere and cannot be used."
+        "For VR180, pass --projection vr180."
     ),
     Look.FISHEYE: f"Raw fisheye must be stitched first. {tags.EXPORT} {tags.OVERRIDE}",
     Look.TORN: _NO_SPHERE,
@@ -74,32 +80,76 @@ def _stops(look: Look, geometry: Geometry, shape: Shape) -> bool:
     if geometry.projection_basis == "tagged":
         # Tools that add tags call anything a sphere, VR180 too.
         is_sphere = shape == Shape.TWO_TO_ONE or geometry.projection == "cubemap"
-        return look == Look.TORN and not is_sphere
+        return look == Look.TORN and not is_sphere and geometry.coverage.is_whole
     if look == Look.BLANK:
         return not geometry.projection_basis and shape in (Shape.SQUARISH, Shape.STRIP)
     return not geometry.projection_basis and look in _REMEDIES
 
 
+def _given_coverage(pictures: Pictures, geometry: Geometry, options: ReadOptions) -> Coverage:
+    width, height = geometry.eye_size(pictures.width, pictures.height)
+    aspect, projection = width / height * pictures.pixel_aspect, geometry.projection
+    if projection == "vr180":
+        across, down = options.field_of_view or (180, 180)
+        return Coverage.centred("equirectangular", across, down or min(across, 180), aspect)
+    if field := options.field_of_view:
+        return Coverage.centred(projection, *field, aspect)
+    if projection == "flat":
+        half_width = math.tan(math.radians(_FLAT_FIELD / 2)) * min(aspect, 1)
+        return Coverage.centred("flat", 2 * math.degrees(math.atan(half_width)), None, aspect)
+    if (tag := tags.sphere_tag(pictures)) and tag.projection == "cylindrical":
+        return tag.coverage
+    raise UserError(
+        f"{pictures.path} does not say how far round its cylinder goes. Pass --input-fov, as in "
+        "360."
+    )
+
+
+def _stereo_as_told(
+    pictures: Pictures, geometry: Geometry, options: ReadOptions
+) -> tuple[str, str]:
+    if options.stereo in EYES:
+        return options.stereo, "given"
+    if stereo := tags.stereo_tag(pictures):
+        return stereo, "tagged"
+    coverage = geometry.coverage
+    is_half = coverage.left - coverage.right == coverage.top - coverage.bottom == 180
+    if geometry.projection == "vr180" or is_half:  # Each eye is square.
+        width, height = geometry.eye_size(pictures.width, pictures.height)
+        stereo = "left-right" if width > 1.5 * height else "mono"
+        return "top-bottom" if height > 1.5 * width else stereo, "by VR180's shape"
+    is_partial = options.is_partial or not coverage.is_whole
+    return "mono", "no stereo tag" if is_partial and options.stereo != "detect" else ""
+
+
 def _as_told(pictures: Pictures, options: ReadOptions) -> Geometry:
     found = Geometry(rotation=pictures.rotation, mirrored=pictures.mirrored)
-    if options.projection:
-        found = dataclasses.replace(found, projection=options.projection, projection_basis="given")
+    if options.projection or options.is_partial:
+        projection = options.projection or "equirectangular"
+        found = dataclasses.replace(found, projection=projection, projection_basis="given")
     elif tag := tags.sphere_tag(pictures):
         found = dataclasses.replace(found, **vars(tag), projection_basis="tagged")
-    if options.stereo in EYES:
-        return dataclasses.replace(found, stereo=options.stereo, stereo_basis="given")
-    if stereo := tags.stereo_tag(pictures):
-        return dataclasses.replace(found, stereo=stereo, stereo_basis="tagged")
-    return found
+    stereo, basis = _stereo_as_told(pictures, found, options)
+    return dataclasses.replace(found, stereo=stereo, stereo_basis=basis)
 
 
 def find_geometry(pictures: Pictures, options: ReadOptions) -> Geometry:
     """Options outrank tags, and tags outrank how the picture looks, unless it plainly cannot be."""
-    found = _as_told(pictures, options)
-    is_whole = found.projection_basis == "given" or (
+    found = _checked(pictures, _as_told(pictures, options), options)
+    if options.is_partial:
+        found = dataclasses.replace(found, coverage=_given_coverage(pictures, found, options))
+    if not found.coverage.mask(_COARSEST).any():
+        raise UserError(f"{pictures.path} shows too little of the sphere. Change --input-fov.")
+    return found
+
+
+def _checked(pictures: Pictures, found: Geometry, options: ReadOptions) -> Geometry:
+    """Looks at the picture for what options and tags leave open."""
+    is_plain_sphere = found.projection == "equirectangular" and found.coverage.is_whole
+    is_certain = found.projection_basis == "given" or (
         found.projection_basis == "tagged" and _shape(pictures, found) == Shape.TWO_TO_ONE
     )
-    if found.stereo_basis and (is_whole or found.projection != "equirectangular"):
+    if found.stereo_basis and (is_certain or not is_plain_sphere):
         return found
     look = _look(pictures, found)
     if look in _TWO_EYES and options.stereo == "detect":

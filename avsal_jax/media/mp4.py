@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from avsal_jax.sphere.coverage import Coverage
+
 _VITAL = (b"moov", b"mdat", b"moof")
 _TO_SAMPLE_ENTRY = (b"mdia", b"minf", b"stbl", b"stsd")
 _SPHERICAL_V1 = bytes.fromhex("ffcc8263f8554a938814587a02521fdd")
@@ -21,7 +23,7 @@ _SPHERICAL_XML = (
     b"</rdf:SphericalVideo>"
 )
 # FFmpeg writes this comment into moov, and the 360° tags then take its place.
-ROOM_FOR_TAGS = " " * 1024
+ROOM_FOR_TAGS = " " * 2048
 _SA3D = struct.Struct(">BBIBBI")
 
 
@@ -186,8 +188,26 @@ def append_box(path: Path, track: int, box: bytes, depth: int | None = None) -> 
             file.write(struct.pack(">I", parent.end - parent.start + len(box)))
 
 
-def tag_as_sphere(path: Path, sound: SpatialAudio | None) -> None:
-    """Marks track 0 as a mono equirectangular sphere, and track 1 as `sound`.
+def _tag_picture(path: Path, coverage: Coverage, area: dict[str, int]) -> None:
+    version = bytes(4)
+    pose = struct.pack(">3i", *(round(angle * 2**16) for angle in coverage.pose))
+    # The shares that are cut from the top, bottom, left and right.
+    margins = [(90 - coverage.top) / 180, (90 + coverage.bottom) / 180]
+    margins += [(180 - coverage.left) / 360, (180 + coverage.right) / 360]
+    bounds = struct.pack(">4I", *(max(round(margin * 2**32), 0) for margin in margins))
+    projection = _box(b"proj", _box(b"prhd", version, pose), _box(b"equi", version, bounds))
+    sphere = _box(b"sv3d", _box(b"svhd", version, b"avsal_jax\0"), projection)
+    append_box(path, 0, _box(b"st3d", version, b"\0") + sphere)
+    # Some players know only the first version of the metadata.
+    fields = (f"<GSpherical:{name}>{value}</GSpherical:{name}>" for name, value in area.items())
+    xml = _SPHERICAL_XML.replace(b"</rdf:", "".join(fields).encode() + b"</rdf:")
+    append_box(path, 0, _box(b"uuid", _SPHERICAL_V1, xml), depth=2)
+
+
+def write_tags(
+    path: Path, coverage: Coverage, area: dict[str, int], sound: SpatialAudio | None
+) -> None:
+    """Marks track 0 as a mono sphere, or as its part `area`, and track 1 as `sound`.
 
     The tags replace the comment `ROOM_FOR_TAGS`, so moov can come first and no media moves.
     """
@@ -198,12 +218,8 @@ def tag_as_sphere(path: Path, sound: SpatialAudio | None) -> None:
         movie = path.with_suffix(".moov")
         movie.write_bytes(_box(b"moov", file.read(comment.start - old.body)))
 
-        version = bytes(4)
-        pose, bounds = _box(b"prhd", version, bytes(12)), _box(b"equi", version, bytes(16))
-        sphere = _box(b"svhd", version, b"avsal_jax\0") + _box(b"proj", pose, bounds)
-        append_box(movie, 0, _box(b"st3d", version, b"\0") + _box(b"sv3d", sphere))
-        # Some players know only the first version of the metadata.
-        append_box(movie, 0, _box(b"uuid", _SPHERICAL_V1, _SPHERICAL_XML), depth=2)
+        if coverage.projection == "equirectangular":
+            _tag_picture(movie, coverage, {} if coverage.is_whole else area)
         if sound:
             append_box(movie, 1, sound.to_box())
 

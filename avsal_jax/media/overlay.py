@@ -15,11 +15,13 @@ from PIL import PngImagePlugin
 from avsal_jax import outputs
 from avsal_jax.background import ahead
 from avsal_jax.errors import UserError
-from avsal_jax.inputs import nearest_in_time
 from avsal_jax.media import colour, pictures, tags
 from avsal_jax.media.flattening import Flattener
 from avsal_jax.media.source import Source
 from avsal_jax.media.writing import write_video
+from avsal_jax.sphere.coverage import WHOLE, Coverage
+from avsal_jax.sphere.grid import Grid
+from avsal_jax.timeline import nearest_in_time
 
 type Layer = UInt8[np.ndarray, "h w 4"]
 _DEFAULT_HEIGHTS = (256, 1080)
@@ -42,24 +44,36 @@ def _palette() -> UInt8[np.ndarray, "256 4"]:
     return np.stack(ramps, axis=-1).astype(np.uint8)
 
 
-def heat_layer(saliency: Float[np.ndarray, "h w"]) -> Layer:
+def heat_layer(saliency: Float[np.ndarray, "h w"], coverage: Coverage = WHOLE) -> Layer:
     """Clear up to the attention of a viewer who looks everywhere equally, and hottest at the peak.
 
     Lesser peaks stay visible beside a strong one, and a nearly flat map stays faint.
     """
+    if not coverage.is_whole:
+        grid = Grid(*saliency.shape)
+        share = grid.mean(coverage.mask(grid).astype(float))
+        shape = Grid(*coverage.picture_shape(Grid(2 * grid.height, 2 * grid.width)))
+        saliency = coverage.cut_out(saliency * share, shape)
     heat = (saliency - 1) / max(saliency.max() - 1, 3)
     return _palette()[(255 * heat.clip(0, 1) ** 0.6).astype(np.uint8)]
 
 
-def overlay_height(source: Source, asked: int | None) -> int:
-    if asked is None:
-        width, _ = source.geometry.eye_size(source.pictures.width, source.pictures.height)
-        return int(np.clip(width // 4 * 2, *_DEFAULT_HEIGHTS))
-    if asked % 2 or not _HEIGHTS[0] <= asked <= _HEIGHTS[1]:
+def overlay_size(source: Source, height: int | None) -> tuple[int, int]:
+    """Width and height, both even. A part of a sphere keeps its source's shape."""
+    columns, rows = source.geometry.eye_size(source.pictures.width, source.pictures.height)
+    aspect = 2.0
+    if source.geometry.coverage.projection == "flat":
+        aspect = columns / rows * source.pictures.pixel_aspect
+    elif not source.geometry.coverage.is_whole:
+        left, right, top, bottom = source.geometry.coverage.plane_bounds
+        aspect = (left - right) / (top - bottom)
+    if height is None:
+        height = int(np.clip(round(columns / aspect) // 2 * 2, *_DEFAULT_HEIGHTS))
+    elif height % 2 or not _HEIGHTS[0] <= height <= _HEIGHTS[1]:
         raise UserError(
-            f"--height is {asked}, but must be even, from {_HEIGHTS[0]} to {_HEIGHTS[1]}."
+            f"--height is {height}, but must be even, from {_HEIGHTS[0]} to {_HEIGHTS[1]}."
         )
-    return asked
+    return 2 * round(height * aspect / 2), height
 
 
 class _Compositor:
@@ -98,12 +112,12 @@ class _Compositor:
 def overlaid(
     source: Source,
     layers: Iterable[tuple[float, Layer]],
-    height: int,
+    size: tuple[int, int],
     start: float = 0.0,
     end: float = math.inf,
 ) -> Iterator[tuple[float, av.VideoFrame]]:
     """Each picture under the layer that is nearest to it in time."""
-    flatten, compositor = Flattener(source.geometry, height, "yuv420p"), None
+    flatten, compositor = Flattener(source.geometry, size[1], "yuv420p", size[0]), None
     layer_at = nearest_in_time(layers)
     for time, frame in pictures.decode(source.pictures, start, end):
         picture = flatten(frame)
@@ -120,9 +134,9 @@ def write_overlay(
     end: float = math.inf,
 ) -> None:
     """Writes the video under `layers`, with its sound and 360° tags."""
-    height = overlay_height(source, height)
-    frames = ahead(overlaid(source, ahead(layers, 4), height, start, end), 4)
-    write_video(destination, frames, height, source.pictures.rate or 1.0, source.sound, start)
+    size, rate = overlay_size(source, height), source.pictures.rate or 1.0
+    frames = ahead(overlaid(source, ahead(layers, 4), size, start, end), 4)
+    write_video(destination, frames, size, rate, source.sound, start, source.geometry.coverage)
 
 
 def write_still_overlay(
@@ -133,15 +147,16 @@ def write_still_overlay(
     start: float = 0.0,
     end: float = math.inf,
 ) -> None:
-    """Writes the first picture under its layer, as a PNG or JPEG that viewers show as a sphere."""
-    _, picture = next(overlaid(source, layers, overlay_height(source, height), start, end))
+    """Writes the first picture under its layer, as a PNG or JPEG with the tags of its place."""
+    _, picture = next(overlaid(source, layers, overlay_size(source, height), start, end))
     image, profile = picture.to_image(), source.pictures.tags.get("ICC")
-    xmp = tags.photo_sphere_xmp(*image.size)
+    xmp = tags.photo_xmp(source.geometry.coverage, *image.size)
     # Writing to a file itself, Pillow does not notice a full disk.
     encoded = io.BytesIO()
     if target.path.suffix.lower() == ".png":
         texts = PngImagePlugin.PngInfo()
-        texts.add_itxt("XML:com.adobe.xmp", xmp)
+        if xmp:
+            texts.add_itxt("XML:com.adobe.xmp", xmp)
         image.save(encoded, "PNG", pnginfo=texts, icc_profile=profile)
     else:
         image.save(encoded, "JPEG", quality=90, xmp=xmp, icc_profile=profile)

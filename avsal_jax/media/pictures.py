@@ -51,6 +51,7 @@ class Pictures:
         files: The images of a folder or a still.
         rotation: Degrees anticlockwise by which a video asks to be turned.
         mirrored: Whether it asks for left and right to be swapped before that.
+        pixel_aspect: How much wider than high a pixel is shown, after that turn.
         tags: What FFmpeg read about a video, as raw structs by name; or an image's "XMP" and "ICC".
     """
 
@@ -66,6 +67,7 @@ class Pictures:
     files: tuple[Path, ...] = ()
     rotation: int = 0
     mirrored: bool = False
+    pixel_aspect: float = 1.0
     tags: dict[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
 
 
@@ -202,6 +204,7 @@ def _of_video(path: Path) -> Pictures:
     with containers.opened(path) as container:
         stream = _video_stream(path, container)
         _check_size(path, stream.cctx.width, stream.cctx.height)
+        pixel_aspect = float(stream.sample_aspect_ratio or 1)
         index, codec = stream.index, stream.cctx.name
         end = containers.declared_end(stream) or (container.duration or 0) / av.time_base
         rates = [stream.average_rate, stream.guessed_rate]
@@ -226,6 +229,7 @@ def _of_video(path: Path) -> Pictures:
         stream=index,
         rotation=rotation,
         mirrored=mirrored,
+        pixel_aspect=1 / pixel_aspect if rotation % 180 else pixel_aspect,
         tags=tags,
     )
 

@@ -39,18 +39,18 @@ def probe(path: Path, options: ReadOptions | None = None) -> Source:
     with ThreadPoolExecutor() as beside:
         listening = beside.submit(find_soundtrack, pictures, options)
         geometry, sound = find_geometry(pictures, options), listening.result()
-    if sound and sound.directional and any(geometry.pose):
+    if sound and sound.directional and any(geometry.pose + geometry.coverage.pose):
         sound = _aligned(sound, geometry, options.audio_yaw)
     return Source(pictures, geometry, sound)
 
 
 def _aligned(sound: Soundtrack, geometry: Geometry, stored_azimuth: float | None) -> Soundtrack:
     """Turns the sound along with a picture that is levelled."""
-    yaw, _, roll = geometry.pose
+    yaw, _, roll = pose = geometry.pose if geometry.coverage.is_whole else geometry.coverage.pose
     side = -1 if abs(roll) > 90 else 1  # Upside down, the stored picture's left is the right.
     if stored_azimuth is None:
         raise UserError(
-            f"{sound.path} asks players to turn its picture (yaw, pitch, roll = {geometry.pose}), "
+            f"{sound.path} asks players to turn its picture (yaw, pitch, roll = {pose}), "
             "and does not say whether its sound turns too. Pass --audio-yaw with the azimuth that "
             f"the microphone faces in the stored picture: {0 - side * yaw:g} if the sound fits the "
             "picture as players show it. `avsal inspect -o` shows the result."

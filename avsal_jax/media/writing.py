@@ -12,8 +12,9 @@ import numpy as np
 
 from avsal_jax import outputs
 from avsal_jax.errors import UserError
-from avsal_jax.media import colour, containers, mp4
+from avsal_jax.media import colour, containers, mp4, tags
 from avsal_jax.media.soundtrack import Samples, Soundtrack, read_samples
+from avsal_jax.sphere.coverage import WHOLE, Coverage
 
 _CLOCK = Fraction(1, 90_000)
 _LONGEST_FRAME = 2**31 * _CLOCK  # mp4 counts a frame's ticks in 32 bits, which last 6.6 hours.
@@ -110,17 +111,20 @@ def _sound_packets(
 def write_video(
     destination: outputs.Destination,
     pictures: Iterable[tuple[float, av.VideoFrame]],
-    height: int,
+    size: tuple[int, int],
     rate: float,
     sound: Sound | Soundtrack | None,
     start: float = 0.0,
+    coverage: Coverage = WHOLE,
     quality: int = 20,
 ) -> None:
-    """Writes timed equirectangular pictures as H.264, with 360° tags and the index first.
+    """Writes timed pictures as H.264, with 360° tags and the index first.
 
     Args:
+        size: Width and height.
         rate: Frames a second. Only the last frame's length depends on it.
         start: The time of `pictures` and of a soundtrack at which the file begins.
+        coverage: Where the pictures lie. Only equirectangular video has tags for that.
         quality: x264's rate factor; lower is better.
     """
     with outputs.whole(destination) as scratch:
@@ -128,9 +132,9 @@ def write_video(
         with av.open(os.fspath(scratch), "w", format="mp4", container_options=muxer) as output:
             output.metadata["comment"] = mp4.ROOM_FOR_TAGS
             video = output.add_stream("libx264", rate=Fraction(rate).limit_denominator(1001))
-            video.cctx.width, video.cctx.height, video.cctx.pix_fmt = 2 * height, height, "yuv420p"
+            video.cctx.width, video.cctx.height, video.cctx.pix_fmt = *size, "yuv420p"
             video.cctx.time_base = _CLOCK
-            video.cctx.thread_type = "AUTO" if height > 256 else "NONE"
+            video.cctx.thread_type = "AUTO" if size[1] > 256 else "NONE"
             video.cctx.options = {"crf": str(quality), "preset": "superfast", "bf": "0"}
             packets, tag = _sound_packets(output, sound, start)
             due, waiting = next(packets, (math.inf, None))
@@ -156,7 +160,7 @@ def write_video(
                     output.mux(waiting)
                     due, waiting = next(packets, (math.inf, None))
             mux(video.encode(None))
-        mp4.tag_as_sphere(scratch, tag)
+        mp4.write_tags(scratch, coverage, tags.area_fields(coverage, *size), tag)
 
 
 def _copy_colour_tags(picture: av.VideoFrame, codec: av.VideoCodecContext) -> None:

@@ -11,16 +11,23 @@ import jax
 import jax.numpy as jnp
 import msgspec
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from avsal_jax import devices, models
 from avsal_jax.errors import UserError, unknown
 from avsal_jax.inputs import Inputs, Needs
-from avsal_jax.models.prior import PositionPrior
+from avsal_jax.models.prior import PositionPrior, ScreenBias
 from avsal_jax.sphere.grid import Grid
+from avsal_jax.sphere.resampling import resize_maps
 
 type Variables = dict[str, Any]
 BATCH_AXIS = "batch"
+SCREEN_BIAS = "screen_bias"
+_NEVER = -1e4  # The logit of a place that the source does not show.
+
+
+def covered(inputs: Inputs, grid: Grid) -> Bool[Array, "B 1 H W"]:
+    return resize_maps(jnp.asarray(inputs.coverage, jnp.float32), grid)[:, None] > 0.5
 
 
 class SaliencyModel(nn.Module):
@@ -31,6 +38,9 @@ class SaliencyModel(nn.Module):
         window: Frames in a window.
         frame_stride: Takes every n-th frame of the video.
         prior: Whether a learned position prior is added to the logits.
+        latitude_power: To which that prior's latitude profile is raised.
+        front_power: Likewise for its preference for the front.
+        screens: How many flat datasets have a centre bias of their own. A run sets it.
         activation: "sigmoid" or "softmax": how logits become a map.
         dtype: Of the arithmetic. Parameters and outputs stay float32.
         remat: Whether the backward pass recomputes activations instead of storing them.
@@ -40,6 +50,9 @@ class SaliencyModel(nn.Module):
     window: int = 6
     frame_stride: int = 1
     prior: bool = False
+    latitude_power: float = 1.0
+    front_power: float = 1.0
+    screens: int = 0
     activation: str = "sigmoid"
     dtype: Any = jnp.float32
     remat: bool = False
@@ -56,17 +69,16 @@ class SaliencyModel(nn.Module):
     def logits(self, inputs: Inputs, train: bool) -> Float[Array, "B maps H W"]:
         raise NotImplementedError
 
-    @nn.nowrap
-    def pretrained(self) -> Variables:
-        """Frozen variables that come from elsewhere: never trained, and not in checkpoints."""
-        return {}
-
     @nn.compact
     def __call__(self, inputs: Inputs, train: bool = False) -> Float[Array, "B maps H W"]:
         logits = self.logits(inputs, train).astype(jnp.float32)
+        grid = Grid(*logits.shape[2:])
         if self.prior:
-            logits += PositionPrior(name="position_prior")(inputs, Grid(*logits.shape[2:]))[:, None]
-        return logits
+            prior = PositionPrior(self.latitude_power, self.front_power, name="position_prior")
+            logits += jnp.where(inputs.screen[:, None, None] == 0, prior(inputs, grid), 0)[:, None]
+        if self.screens:
+            logits += ScreenBias(self.screens, name=SCREEN_BIAS)(inputs, grid)[:, None]
+        return jnp.where(covered(inputs, grid), logits, _NEVER)
 
     @nn.nowrap
     def density(self, logits: Float[Array, "*batch H W"]) -> Float[Array, "*batch H W"]:
@@ -94,13 +106,13 @@ def with_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         field.name: field.default
         for field in fields
-        if field.name not in ("dtype", "remat", "parent")
+        if field.name not in ("dtype", "remat", "screens", "parent")
         and field.default is not dataclasses.MISSING
     } | dict(settings)
 
 
 def build_model(
-    settings: Mapping[str, Any], precision: str = "auto", remat: bool = False
+    settings: Mapping[str, Any], precision: str = "auto", remat: bool = False, screens: int = 0
 ) -> SaliencyModel:
     """The model that a config's `model` section describes."""
     fields: dict[str, Any] = {
@@ -115,7 +127,9 @@ def build_model(
             msgspec.convert(value, known[key].type, strict=False)
         except msgspec.ValidationError as error:
             raise UserError(f"model.{key} cannot be {value!r}. {error}.") from None
-    model = model_class(**fields, dtype=jnp.dtype(devices.precision_for(precision)), remat=remat)
+    model = model_class(
+        **fields, dtype=jnp.dtype(devices.precision_for(precision)), remat=remat, screens=screens
+    )
     for key, multiple in model.multiples.items():
         for value in np.atleast_1d(getattr(model, key) or 0):
             if value <= 0 or value % multiple:
@@ -127,7 +141,7 @@ def build_model(
 
 
 def initial_variables(model: SaliencyModel, seed: int) -> Variables:
-    """Fresh parameters and statistics, without the pretrained ones."""
+    """Fresh parameters and statistics."""
     blank = model.needs.blank()
 
     def initialise(key: Array) -> Variables:

@@ -27,17 +27,19 @@ def _flops(jaxpr: core.Jaxpr) -> int:
 
 
 def describe(model: SaliencyModel) -> dict[str, Any]:
-    """`flops` are for one window's forward pass."""
+    """`flops` are for one window's forward pass, without its features."""
     inputs = model.needs.blank()
     variables = jax.eval_shape(model.init, jax.random.key(0), inputs)
-
-    def count(tree: Any) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(tree))
-
+    groups = {
+        name: sum(leaf.size for leaf in jax.tree.leaves(group))
+        for name, group in variables["params"].items()
+    }
+    needs = model.needs
     return {
-        "parameters": count(variables["params"]),
-        "frozen_parameters": count(variables.get("pretrained")),
+        "parameters": sum(groups.values()),
+        "parameter_groups": groups,
         "flops": _flops(jax.make_jaxpr(model.apply)(variables, inputs).jaxpr),
-        "frames": inputs.frames.shape[1:],
+        "frames": needs.blank_window().frames.shape,
+        "features": jax.tree.map(lambda array: list(array.shape[1:]), inputs.features),
         "maps": jax.eval_shape(model.apply, variables, inputs).shape[1:],
     }

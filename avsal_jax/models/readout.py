@@ -1,7 +1,7 @@
-"""A small learned head on a frozen image encoder, with motion and sound: the shipped model.
+"""A small learned head on frozen features: the shipped model.
 
-The encoder sees one frame a window, through six views. Motion and sound are measured for every
-frame, over the seconds of context before it.
+The encoder sees one frame a window. Motion and sound are measured for every frame, over the
+seconds of context before it.
 """
 
 import flax.linen as nn
@@ -11,11 +11,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from avsal_jax import sphere
-from avsal_jax.inputs import MEL_FLOOR, Inputs, Needs
-from avsal_jax.models import cues, dinov2
-from avsal_jax.models.base import SaliencyModel, Variables
-from avsal_jax.sphere.grid import Grid
-from avsal_jax.sphere.views import from_views, to_views
+from avsal_jax.errors import UserError, unknown
+from avsal_jax.features import dinov2
+from avsal_jax.features.motion import Motion
+from avsal_jax.features.sound import SoundDirection, Spectrum
+from avsal_jax.features.tokens import EncoderTokens
+from avsal_jax.inputs import Inputs, Needs
+from avsal_jax.models.base import SaliencyModel
+from avsal_jax.sphere.tiling import STRIP_TOKENS, Tiling
 
 _FLOOR = 1e-3  # of the mean density: what the blur leaves even where nothing is salient
 
@@ -27,9 +30,9 @@ class Appearance(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: Float[Array, "*batch features"]) -> Float[Array, "*batch channels"]:
+        dense = nn.Dense(self.channels, use_bias=False, kernel_init=nn.initializers.zeros)
         # At this scale the weights are of order 1, and suit the same learning rate as the rest.
-        scaled = tokens / tokens.shape[-1] ** 0.5
-        return nn.Dense(self.channels, use_bias=False, kernel_init=nn.initializers.zeros)(scaled)
+        return dense(tokens) / tokens.shape[-1] ** 0.5
 
 
 class Joint(nn.Module):
@@ -41,7 +44,7 @@ class Joint(nn.Module):
     hidden: int
 
     @nn.compact
-    def __call__(self, look: Array, motion: Array, sound: Array | None = None) -> Array:
+    def __call__(self, look: Array, motion: Array, sound: Array) -> Array:
         second = nn.Dense(self.hidden, name="second")
         last = nn.Dense(1, use_bias=False, kernel_init=nn.initializers.zeros, name="last")
 
@@ -49,8 +52,8 @@ class Joint(nn.Module):
             return last(nn.relu(second(nn.relu(x))))[..., 0]
 
         at_rest = nn.Dense(self.hidden, name="look")(look)
-        active = at_rest + nn.Dense(self.hidden, use_bias=False, name="motion")(motion)
-        return rest(active if sound is None else active + sound) - rest(at_rest)
+        moving = nn.Dense(self.hidden, use_bias=False, name="motion")(motion)
+        return rest(at_rest + moving + sound) - rest(at_rest)
 
 
 class Model(SaliencyModel):
@@ -60,88 +63,109 @@ class Model(SaliencyModel):
         frame_rate: Frames taken, and so maps given, each second.
         context: Earlier frames that motion and sound are measured over.
         map_height: Of the maps.
-        encoder: OWNER/NAME@REVISION on huggingface.co, or a folder with model.safetensors.
-        view_patches: Tokens along a view's side. The encoder's cost grows with its square.
+        encoder_size: DINOv2 "small" or "base".
+        encoder: Where its weights are: OWNER/NAME@REVISION on huggingface.co, or a folder with
+            model.safetensors. By default, Meta's of that size.
+        token_layers: The encoder's layers, from 1 to 12, whose tokens the head reads.
+        tiling: "views" (six, with `view_patches` tokens a side) or "strips" (with `tokens_around`
+            the horizon). The encoder's cost grows with the square of either number.
+        hidden: The width of the layers for motion and sound. 0 leaves both out.
+        sharpness: A factor on the appearance's logit.
         blur: The σ in degrees by which the density is blurred. 0 for none.
     """
 
     frame_rate: float = 6.0
     context: int = 12
     map_height: int = 64
-    encoder: str = dinov2.SMALL
-    encoder_features: int = 384
-    encoder_layers: int = 12
+    encoder_size: str = "small"
+    encoder: str = "default"
+    token_layers: tuple[int, ...] = (12,)
+    tiling: str = "views"
     view_patches: int = 14
+    tokens_around: int = 48
     look_channels: int = 8
     hidden: int = 32
+    sharpness: float = 1.0
     blur: float = 3.0
 
     @property
+    def _tokens(self) -> EncoderTokens:
+        if self.encoder_size not in dinov2.SOURCES:
+            raise unknown("model.encoder_size", self.encoder_size, dinov2.SOURCES)
+        if self.tiling not in ("views", "strips"):
+            raise unknown("model.tiling", self.tiling, ("views", "strips"))
+        if max(self.token_layers) > dinov2.DEPTH:
+            raise UserError(
+                f"model.token_layers is {self.token_layers}, but the last is {dinov2.DEPTH}."
+            )
+        is_views = self.tiling == "views"
+        tiling = Tiling.views(self.view_patches) if is_views else Tiling.strips(self.tokens_around)
+        source = dinov2.SOURCES[self.encoder_size] if self.encoder == "default" else self.encoder
+        return EncoderTokens(tiling, self.encoder_size, self.token_layers, source, self.dtype)
+
+    @property
     def needs(self) -> Needs:
+        others = (Motion(), SoundDirection(), Spectrum()) if self.hidden else ()
         return Needs(
             self.height,
             self.window,
             self.frame_stride,
             self.frame_rate,
-            self.context,
+            self.context if self.hidden else 0,
             map_per_frame=True,
             within_shots=True,
-            sound=("aem", "spectrogram"),
+            map_height=self.map_height,
+            features=(self._tokens, *others),
+            raw_inputs=False,
         )
 
     @property
     def multiples(self) -> dict[str, int]:
-        return dict.fromkeys(
-            ("context", "map_height", "view_patches", "look_channels", "hidden"), 1
-        )
-
-    @property
-    def grid(self) -> Grid:
-        return Grid(self.map_height, 2 * self.map_height)
-
-    @nn.nowrap
-    def pretrained(self) -> Variables:
-        return {"pretrained": {"encoder": dinov2.load_weights(self.encoder, self.encoder_features)}}
+        sizes = ("context", "map_height", "token_layers", "view_patches", "look_channels")
+        return dict.fromkeys(sizes, 1) | {"tokens_around": STRIP_TOKENS}
 
     def logits(self, inputs: Inputs, train: bool) -> Float[Array, "B window H W"]:
-        look = from_views(
-            Appearance(self.look_channels, name="appearance")(self._tokens(inputs)), self.grid
+        grid, features = self.needs.grid, inputs.features
+        head = Appearance(self.look_channels, name="appearance")
+        look = self._tokens.on_sphere(features[EncoderTokens.name], head, grid)[:, None]
+        logits = self.sharpness * look[..., 0]
+        if not self.hidden:
+            return jnp.repeat(self._blurred(logits, inputs), self.window, axis=1)
+
+        direction = features[SoundDirection.name]
+        lobes, shares = SoundDirection.lobes(direction, grid), direction["shares"]
+        motion = Motion.cues(features[Motion.name], inputs.coverage)
+        sound = self._sound(features[Spectrum.name]["statistics"], lobes, shares)
+        logits = self._blurred(
+            logits + Joint(self.hidden, name="joint")(look, motion, sound), inputs
         )
-        motion = cues.motion_cues(inputs.frames, self.context, self.grid)
-        lobes, shares = cues.sound_cues(inputs.moments, self.context, self.grid)
-        joint = Joint(self.hidden, name="joint")(
-            look[:, None], motion, self._sound(inputs, lobes, shares)
-        )
-        logits = look[:, None, ..., 0] + joint
-        if self.blur:
-            density = jnp.exp(
-                logits - jax.lax.stop_gradient(logits.max(axis=(2, 3), keepdims=True))
-            )
-            floor = _FLOOR * self.grid.mean(density)[..., None, None]
-            logits = jnp.log(jnp.maximum(sphere.blur(density, self.blur), 0) + floor)
         # At the start, and as shipped, a lone source doubles the attention in its direction.
         pull = self.param("sound_pull", nn.initializers.constant(np.log(2)), ())
         return logits + pull * jnp.einsum("bthwf,btf->bthw", lobes, shares)
 
-    def _tokens(self, inputs: Inputs) -> Float[Array, "B 6 n n features"]:
-        shape = (self.encoder_features, self.encoder_layers)
-        weights = self.variable("pretrained", "encoder", dinov2.blank_weights, *shape).value
-        middle = jnp.asarray(inputs.frames[:, self.context + self.window // 2], jnp.float32)
-        views = to_views(middle, self.view_patches * dinov2.PATCH)
-        tokens = dinov2.encode(weights, views.reshape(-1, *views.shape[2:]), self.dtype)
-        return tokens.reshape(-1, 6, *tokens.shape[1:])
+    def _blurred(self, logits: Float[Array, "B T H W"], inputs: Inputs) -> Float[Array, "B T H W"]:
+        """Blurs the density within the covered part of the sphere."""
+        if not self.blur:
+            return logits
+        grid, covered = self.needs.grid, jnp.asarray(inputs.coverage, jnp.float32)[:, None]
+        logits = jnp.where(covered > 0, logits, -jnp.inf)
+        density = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=(2, 3), keepdims=True)))
+        floor = _FLOOR * (grid.mean(density) / grid.mean(covered))[..., None, None]
+        blurred = sphere.blur(density, self.blur) / jnp.maximum(
+            sphere.blur(covered, self.blur), 0.01
+        )
+        return jnp.log(jnp.maximum(blurred, 0) + floor)
 
     def _sound(
-        self, inputs: Inputs, lobes: Array, shares: Array
+        self, spectrum: Array, lobes: Array, shares: Array
     ) -> Float[Array, "B window H W hidden"]:
         """Where each band comes from and what the sound is like, as input to the joint layers."""
-        above_silence = jnp.asarray(inputs.mel[:, self.context :, -32:]) - np.float32(
-            np.log(MEL_FLOOR)
-        )
-        spectrum = jnp.concatenate([above_silence.mean(axis=2), above_silence.std(axis=2)], axis=-1)
-        kind = jnp.concatenate([spectrum / 16, shares], axis=-1)
-        what = nn.Dense(self.hidden, use_bias=False, name="sound_kind")(kind)
-        where = nn.Dense(self.hidden, use_bias=False, name="sound_place")(
-            lobes * jnp.sqrt(shares)[:, :, None, None]
-        )
+
+        def dense(name: str, values: Array) -> Array:
+            # From zero, so that after training on silent video, sound adds no noise.
+            zeros = nn.initializers.zeros
+            return nn.Dense(self.hidden, use_bias=False, kernel_init=zeros, name=name)(values)
+
+        what = dense("sound_kind", jnp.concatenate([spectrum / 16, shares], axis=-1))
+        where = dense("sound_place", lobes * jnp.sqrt(shares)[:, :, None, None])
         return where + what[:, :, None, None]

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from avsal_jax import sphere
 from avsal_jax.inputs import Inputs, Needs
 from avsal_jax.models.base import SaliencyModel
-from avsal_jax.models.transformer import EncoderLayer, patches
+from avsal_jax.transformer.layer import EncoderLayer, patches
 
 
 class Model(SaliencyModel):

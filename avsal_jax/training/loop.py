@@ -13,18 +13,21 @@ from ml_collections import ConfigDict
 
 from avsal_jax import checkpoints, hosts
 from avsal_jax.checkpoints import Checkpoint, Progress
-from avsal_jax.datasets.batches import Augmentation, TrainingWindows
-from avsal_jax.datasets.prepare import prepare_dataset
-from avsal_jax.datasets.store import BuiltDataset
+from avsal_jax.config import flatten, load_config
 from avsal_jax.errors import UserError
-from avsal_jax.evaluation import soundness, splits
+from avsal_jax.evaluation import evaluator, soundness
 from avsal_jax.inference.predictor import Predictor
 from avsal_jax.inputs import Example
-from avsal_jax.models.base import SaliencyModel, build_model
+from avsal_jax.models.base import build_model
 from avsal_jax.training import workdir as guard
+from avsal_jax.training.data import TrainingData
 from avsal_jax.training.monitor import Monitor, stop_requests
-from avsal_jax.training.step import Recipe, State, make_step, precompile, replicated
+from avsal_jax.training.optimizer import Recipe
+from avsal_jax.training.starting import starting_variables
+from avsal_jax.training.step import State, make_step, precompile, replicated
 
+# What a stage takes from the run that it leads up to.
+_INHERITED = ("seed", "data.manual_dir", "data.data_dir", "data.max_videos", "model.encoder")
 log = logging.getLogger(__name__)
 
 
@@ -41,50 +44,49 @@ def _check_batch(train: ConfigDict) -> None:
 class _Run:
     """A run's moving parts, from its start or from its latest checkpoint."""
 
-    def __init__(
-        self,
-        config: ConfigDict,
-        workdir: Path,
-        model: SaliencyModel,
-        dataset: BuiltDataset,
-        saved: Checkpoint | None,
-    ) -> None:
-        self.config, self.workdir, self.model, self.dataset = config, workdir, model, dataset
-        train, data = config.train, config.data
-        augmentation = Augmentation(data.yaw, data.mirror)
-        self.windows = TrainingWindows(
-            dataset.split("train"), model.needs, data.window_stride, augmentation
-        )
-        self.steps = train.steps or math.ceil(train.epochs * len(self.windows) / train.batch_size)
+    def __init__(self, config: ConfigDict, workdir: Path, start: str | Path = "") -> None:
+        """`start` is the checkpoint to start from, in place of `train.init_from`."""
+        self.config, self.workdir, train = config, workdir, config.train
+        _check_batch(train)
+        self.model = build_model(config.model.to_dict(), train.precision, train.remat)
+        if saved := checkpoints.latest(workdir):
+            guard.check_same_run(workdir, saved.config, config)
+            saved.check_extractors(self.model.needs)
+        self.data = TrainingData(config.data, self.model.needs)
+        self.model = self.model.clone(screens=len(self.data.screens))
         if saved:
-            guard.check_continues(workdir, saved.progress, dataset, self.steps)
+            guard.check_same_data(workdir, saved.progress, self.data)
             progress, self.state = saved.progress, State(saved.variables, saved.optimizer or {})
-            hosts.on_first(lambda: checkpoints.tidy(workdir, progress.step))
-            log.info("Continuing from step %d of %d.", progress.step, self.steps)
         else:
-            before = (
-                checkpoints.restore(train.init_from).progress if train.init_from else Progress()
-            )
-            progress = Progress(
-                schedule_steps=self.steps,
-                trained_on=before.trained_on,
-                validated_on=before.validated_on,
-                unlisted=before.unlisted,
-            )
-            self.state = State.fresh(guard.starting_variables(model, config.seed, train.init_from))
-        self.progress = guard.with_videos_of(dataset, progress)
-        self.pretrained = model.pretrained()
+            source = start or train.init_from
+            before = checkpoints.restore(source) if source else None
+            progress = before.progress.inherited() if before else Progress()
+            self.state = State.fresh(starting_variables(self.model, config.seed, before))
+        Recipe.of(train, 1).frozen_groups(self.state.variables["params"])
+        self.progress = self.data.recorded_in(progress)
+
+    def _plan(self) -> None:
+        """Finds the run's length, which with epochs depends on the data."""
+        train, done, windows = self.config.train, self.progress.step, self.data.load_windows()
+        self.steps = train.steps or math.ceil(train.epochs * windows / train.batch_size)
+        if done:
+            guard.check_not_shorter(self.workdir, done, self.steps)
+            hosts.on_first(lambda: checkpoints.tidy(self.workdir, done))
+            log.info("Continuing from step %d of %d.", done, self.steps)
+        else:
+            self.progress = dataclasses.replace(self.progress, schedule_steps=self.steps)
 
     def _batches(self) -> Iterator[Example]:
         """This process's share, with the leading axes (devices, parts to accumulate, windows)."""
         train, devices = self.config.train, jax.local_device_count()
         size = train.batch_size // jax.process_count()
+        windows = size // (devices * train.accumulate)
         share = slice(size * jax.process_index(), size * (jax.process_index() + 1))
-        for batch in self.windows.batches(
+        for batch in self.data.batches(
             train.batch_size, self.config.seed, self.progress.step, share
         ):
             yield jax.tree.map(
-                lambda x: x.reshape(devices, train.accumulate, -1, *x.shape[1:]), batch
+                lambda x: x.reshape(devices, train.accumulate, windows, *x.shape[1:]), batch
             )
 
     def _diverged(self, step: int) -> UserError:
@@ -95,19 +97,38 @@ class _Run:
             "train.clip_norm, in a new --workdir; train.init_from takes the weights along."
         )
 
+    def _validate(self, state: State) -> float | None:
+        """The mean CC of the datasets that have a validation split."""
+        predictor = Predictor(self.model, state.variables)
+        scores = [
+            evaluator.validation_cc(
+                predictor,
+                dataset.split("validation"),
+                checkpoints.screen_number(self.data.screens, dataset.identity),
+            )
+            for dataset in self.data.datasets
+            if "validation" in dataset.splits
+        ]
+        return float(np.mean(scores)) if scores else None
+
     def _save(self, step: int, validate: bool, monitor: Monitor) -> None:
         state, progress = jax.device_get(self.state), dataclasses.replace(self.progress, step=step)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
             raise self._diverged(step)
-        if validate and "validation" in self.dataset.splits:
-            predictor = Predictor(self.model, state.variables | self.pretrained)
-            score = splits.validation_cc(predictor, self.dataset.split("validation"))
+        if validate and (score := self._validate(state)) is not None:
             if not math.isfinite(score):
                 raise self._diverged(step)
             monitor.validated(step, score)
             if progress.best_score is None or score > progress.best_score:
                 progress = dataclasses.replace(progress, best_step=step, best_score=score)
-        checkpoint = Checkpoint(self.config.to_dict(), state.variables, progress, state.optimizer)
+        checkpoint = Checkpoint(
+            self.config.to_dict(),
+            state.variables,
+            progress,
+            state.optimizer,
+            self.config.train.front_prior,
+            {extractor.name: extractor.fingerprint for extractor in self.model.needs.features},
+        )
         checkpoints.save(checkpoints.step_path(self.workdir, step), checkpoint)
         hosts.on_first(lambda: checkpoints.tidy(self.workdir, step))
         self.progress = progress
@@ -122,20 +143,21 @@ class _Run:
         return stop
 
     def train(self) -> None:
+        self._plan()
         train, done = self.config.train, self.progress.step
         if done == self.steps:
             return
         hosts.on_first(lambda: checkpoints.check_room(self.workdir, self.state))
         take_step = make_step(self.model, Recipe.of(train, self.progress.schedule_steps))
-        self.state, pretrained = replicated((self.state, self.pretrained))
+        self.state = replicated(self.state)
         monitor = Monitor(self.workdir / "tensorboard", done, self.steps, train.log_every)
         unread: dict[int, dict[str, Any]] = {}
         with monitor, stop_requests() as requests:
             for step, batch in zip(range(done + 1, self.steps + 1), self._batches(), strict=False):
                 request = np.full(jax.local_device_count(), max(requests, default=0), np.int32)
                 if step == done + 1:
-                    precompile(take_step, self.state, pretrained, batch, request)
-                self.state, unread[step] = take_step(self.state, pretrained, batch, request)
+                    precompile(take_step, self.state, batch, request)
+                self.state, unread[step] = take_step(self.state, batch, request)
                 due = step % train.checkpoint_every == 0 or step == self.steps
                 # Reading each report one step late keeps the device busy.
                 ready = list(unread)[: None if due else -1]
@@ -150,22 +172,35 @@ class _Run:
                     raise SystemExit(128 + stop)
 
 
+def _train_stages(config: ConfigDict, workdir: Path) -> str | Path:
+    """Trains the configs of `train.stages`, each from the one before. Returns the last's folder."""
+    start, values = config.train.init_from, dict(flatten(config))
+    for number, name in enumerate(config.train.stages.split(), start=1):
+        known = dict(flatten(load_config(name)))
+        stage = load_config(
+            name, {key: values[key] for key in _INHERITED if key in known and key in values}
+        )
+        folder = workdir / "stages" / str(number)
+        log.info("Stage %d: %s", number, name)
+        folder.mkdir(parents=True, exist_ok=True)
+        _Run(stage, folder, start).train()
+        start = folder
+    return start
+
+
 def train_and_evaluate(config: ConfigDict, workdir: Path) -> dict[str, Any] | None:
     """Trains, or continues the run in `workdir`. Returns the best checkpoint's evaluation."""
     _check_batch(config.train)
-    model = build_model(config.model.to_dict(), config.train.precision, config.train.remat)
+    build_model(config.model.to_dict(), config.train.precision)  # Its mistakes need no folder.
     with guard.locked(workdir):
-        if saved := checkpoints.latest(workdir):
-            guard.check_same_run(workdir, saved.config, config)
-        dataset = prepare_dataset(config.data.to_dict(), model.needs.height)
+        start = "" if checkpoints.saved_steps(workdir) else _train_stages(config, workdir)
+        run, asked = _Run(config, workdir, start), config.evaluation
         # An evaluation that cannot be had should fail now, and not after hours.
-        asked = config.evaluation
-        is_other = asked.dataset or asked.manual_dir
-        tested = splits.evaluation_dataset(config, model.needs.height) if is_other else dataset
-        run = _Run(config, workdir, model, dataset, saved)
-        del saved
+        tested = run.data.datasets[0]
+        if asked.dataset or asked.manual_dir:
+            tested = evaluator.evaluation_dataset(config, run.model.needs)
         if asked.split in tested.splits and not asked.checkpoint:
-            soundness.check_front_prior(config, model.prior)
+            soundness.check_front_prior(config, run.model.prior)
             soundness.check_held_out(run.progress, tested, asked.split)
             soundness.check_unlisted(run.progress, tested, config, is_own_run=False)
         run.train()
@@ -173,4 +208,4 @@ def train_and_evaluate(config: ConfigDict, workdir: Path) -> dict[str, Any] | No
         if asked.split not in ("all", *tested.splits):
             log.warning("The dataset has no %s split, so nothing is scored.", asked.split)
             return None
-        return splits.evaluate(config, workdir, dataset=tested)
+        return evaluator.evaluate(config, workdir, dataset=tested)

@@ -1,20 +1,17 @@
-"""Protecting a work folder, and finding the state that a run starts from."""
+"""Protecting a work folder: one run at a time, and only ever the same run."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import flax.traverse_util
-import numpy as np
 from ml_collections import ConfigDict
 
 from avsal_jax import checkpoints, hosts, locks
 from avsal_jax.config import flatten
-from avsal_jax.datasets.store import BuiltDataset
 from avsal_jax.errors import UserError
-from avsal_jax.models.base import SaliencyModel, Variables, initial_variables, with_defaults
+from avsal_jax.models.base import with_defaults
+from avsal_jax.training.data import TrainingData
 
 # What a continued run may change. A dataset is compared by its content, not by its place.
 _FREE = (
@@ -68,55 +65,14 @@ def check_same_run(workdir: Path, stored: Mapping[str, Any], config: ConfigDict)
         )
 
 
-def check_continues(
-    workdir: Path, progress: checkpoints.Progress, dataset: BuiltDataset, steps: int
-) -> None:
+def check_same_data(workdir: Path, progress: checkpoints.Progress, dataset: TrainingData) -> None:
     if progress.dataset != dataset.identity:
         difference = f"{progress.dataset} there, {dataset.identity} here"
         raise _refuse(workdir, [f"the dataset's files or settings: {difference}"])
     if progress.gaze not in ("", dataset.gaze_digest):
         raise _refuse(workdir, ["the dataset's reader now gives other gaze for the same files"])
-    if steps < progress.step:
-        raise _refuse(workdir, [f"train.steps: {progress.step} done there, {steps} here"])
 
 
-def with_videos_of(dataset: BuiltDataset, progress: checkpoints.Progress) -> checkpoints.Progress:
-    """Adds the videos that a run on `dataset` sees to those that `progress` names."""
-
-    def with_split(known: tuple[str, ...], split: str) -> tuple[str, ...]:
-        contents = (video.content for video in dataset.splits.get(split, ()))
-        return tuple(sorted({*known, *filter(None, contents)}))
-
-    unlisted = [one for one in progress.unlisted if one.identity != dataset.identity]
-    if not all(video.content for video in dataset.split("train")):
-        unlisted.append(checkpoints.Unlisted(dataset.name, dataset.identity, str(dataset.folder)))
-    return dataclasses.replace(
-        progress,
-        dataset=dataset.identity,
-        gaze=dataset.gaze_digest,
-        trained_on=with_split(progress.trained_on, "train"),
-        validated_on=with_split(progress.validated_on, "validation"),
-        unlisted=tuple(unlisted),
-    )
-
-
-def starting_variables(model: SaliencyModel, seed: int, source: str) -> Variables:
-    """Fresh variables, or those of the checkpoint `source`. The position prior may come or go."""
-    fresh = initial_variables(model, seed)
-    if not source:
-        return fresh
-    wanted = flax.traverse_util.flatten_dict(fresh, sep="/")
-    given = flax.traverse_util.flatten_dict(checkpoints.restore(source).variables, sep="/")
-
-    def shape(tree: Mapping[str, Any], name: str) -> object:
-        return np.shape(tree[name]) if name in tree else "missing"
-
-    names = [name for name in wanted | given if "position_prior" not in name]
-    if misfits := [name for name in names if shape(wanted, name) != shape(given, name)]:
-        first = misfits[0]
-        raise UserError(
-            f"train.init_from: {len(misfits)} arrays of {source} do not fit this model; {first} is "
-            f"{shape(given, first)} there and {shape(wanted, first)} here. Use its config."
-        )
-    merged = {name: given.get(name, value) for name, value in wanted.items()}
-    return fresh | flax.traverse_util.unflatten_dict(merged, sep="/")
+def check_not_shorter(workdir: Path, done: int, steps: int) -> None:
+    if steps < done:
+        raise _refuse(workdir, [f"train.steps: {done} done there, {steps} here"])

@@ -146,7 +146,7 @@ def test_changes_are_never_missed_and_only_changed_videos_are_decoded_again(raw,
 
     (raw / "dataset.toml").write_text("[trim]\nskip_seconds = 0.5\nmax_frames = 10\n")
     trimmed = build(raw)
-    assert np.flatnonzero(trimmed.split("test")[0].watched).tolist() == list(range(6, 16))
+    assert np.flatnonzero(trimmed.split("test")[0].has_truth).tolist() == list(range(6, 16))
     assert len({*identities, trimmed.identity}) == 3
 
 

@@ -99,7 +99,7 @@ def test_asod60k(raw):
     )
     dataset = build(raw, "asod60k")
     (clip,) = dataset.split("validation")
-    assert np.flatnonzero(clip.watched).tolist() == [20, 21, 22, 23, 24, 26, 27, 28, 29]
+    assert np.flatnonzero(clip.has_truth).tolist() == [20, 21, 22, 23, 24, 26, 27, 28, 29]
     np.testing.assert_allclose(clip.gaze[20], [(0.25, 0.25)])
     assert clip.read([20])[0].moments[:, 0, 1].sum() > 0
     check_trains(dataset)

@@ -10,7 +10,7 @@ import pytest
 
 from avsal_jax import checkpoints, main
 from avsal_jax.errors import UserError
-from avsal_jax.evaluation.splits import _frozen
+from avsal_jax.evaluation.evaluator import _frozen
 from avsal_jax.inputs import Needs
 from tests.test_outputs import CHECKPOINT, snapshot
 from tests.training.test_runs import train

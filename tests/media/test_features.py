@@ -10,8 +10,8 @@ from avsal_jax.inputs import BAND_EDGES
 from avsal_jax.media import overlay
 from avsal_jax.media.audio_tracks import find_soundtrack
 from avsal_jax.media.frames import read_frames
-from avsal_jax.media.listening import Listener
 from avsal_jax.media.options import ReadOptions
+from avsal_jax.media.sound_features import SoundAnalyser
 from avsal_jax.media.source import probe
 from avsal_jax.media.spectra import band_moments
 from avsal_jax.outputs import Target
@@ -55,12 +55,12 @@ def test_log_mel_is_librosas_and_stays_in_sync_for_minutes(tmp_path):
     )
     expected = np.log(filters @ np.abs(spectrogram) + 0.01).T
     sound = find_soundtrack(None, ReadOptions(audio=wav))
-    listener = Listener(sound, 0)
+    analyser = SoundAnalyser(sound, 0)
     for time in np.array([30, 31, 32, 3800]) / 29.97:
         last = int((time - 0.025) * 100)
-        np.testing.assert_allclose(listener.at(time)[1], expected[last - 63 : last + 1], atol=1e-3)
+        np.testing.assert_allclose(analyser.at(time)[1], expected[last - 63 : last + 1], atol=1e-3)
     np.testing.assert_allclose(
-        Listener(sound, 120).at(time)[1], expected[last - 63 : last + 1], atol=1e-3
+        SoundAnalyser(sound, 120).at(time)[1], expected[last - 63 : last + 1], atol=1e-3
     )
 
 
@@ -153,7 +153,7 @@ def test_real_fuma_speech_comes_from_the_documented_directions(real_data):
     path = real_data / "media/speech-fuma.mp4"
     with pytest.raises(UserError, match="--audio-format fuma"):
         find_soundtrack(None, ReadOptions(audio=path))
-    listener = Listener(find_soundtrack(None, ReadOptions(audio=path, audio_format="fuma")), 0)
+    analyser = SoundAnalyser(find_soundtrack(None, ReadOptions(audio=path, audio_format="fuma")), 0)
     said = {
         0: (45, 35),
         11: (0, 0),
@@ -164,7 +164,7 @@ def test_real_fuma_speech_comes_from_the_documented_directions(real_data):
         50: (180, 0),
     }
     for second, direction in said.items():
-        moments = sum(listener.at(second + step / 6)[0].sum(axis=0) for step in range(1, 7))
+        moments = sum(analyser.at(second + step / 6)[0].sum(axis=0) for step in range(1, 7))
         assert degrees_off(energy_map(moments, GRID), *direction) < 5
 
 
@@ -172,7 +172,7 @@ def test_real_vorbis_in_fuma_raises_the_doubt(real_data):
     path = real_data / "media/choir-fuma.ogg"
     with pytest.raises(UserError, match=r"2\.\d times"):
         find_soundtrack(None, ReadOptions(audio=path))
-    moments, _ = Listener(
+    moments, _ = SoundAnalyser(
         find_soundtrack(None, ReadOptions(audio=path, audio_format="fuma")), 5
     ).at(5)
     assert energy_map(moments.sum(axis=0), GRID).max() > 0.9

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from avsal_jax.errors import UserError
-from avsal_jax.media import listening, mp4, overlay, writing
+from avsal_jax.media import mp4, overlay, sound_features, writing
 from avsal_jax.media.cuts import with_cuts
 from avsal_jax.media.frames import read_frames
 from avsal_jax.media.source import probe
@@ -136,12 +136,12 @@ def jumping(path, gap):
 def test_a_jump_in_the_timestamps_costs_no_work_for_its_gap(tmp_path, monkeypatch):
     seconds_read = []
 
-    def counted(sound, *span, read_samples=listening.read_samples):
+    def counted(sound, *span, read_samples=sound_features.read_samples):
         for position, block in read_samples(sound, *span):
             seconds_read.append(block.shape[1] / sound.rate)
             yield position, block
 
-    for module in (listening, writing):
+    for module in (sound_features, writing):
         monkeypatch.setattr(module, "read_samples", counted)
     source = jumping(tmp_path / "jump.mkv", 20_000)
     frames = list(read_frames(source, 16))

@@ -9,11 +9,11 @@ from avsal_jax.datasets.batches import augment, turn_inputs
 from avsal_jax.errors import UserError
 from avsal_jax.inputs import Example
 from avsal_jax.models import cost
-from avsal_jax.models.attention import attention
 from avsal_jax.models.base import build_model, initial_variables
 from avsal_jax.models.layers import planar_conv, planar_pool
 from avsal_jax.models.prior import PositionPrior
 from avsal_jax.sphere.grid import Grid
+from avsal_jax.transformer.attention import attention
 
 RNG = np.random.default_rng(0)
 

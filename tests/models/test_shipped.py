@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from tools.shipped.stills import Stills
 
 import avsal_jax
 from avsal_jax import checkpoints, metrics, sphere
@@ -22,7 +23,6 @@ from avsal_jax.training.workdir import starting_variables
 from tests.media import forms
 from tests.media.test_colour import AS_SPHERE
 from tests.test_package import STORED
-from tools.shipped.stills import Stills
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from avsal_jax.sphere.views import from_views, to_views
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -11,7 +12,6 @@ from avsal_jax import sphere
 from avsal_jax.sphere import sweep, timeplans
 from avsal_jax.sphere.grid import Grid
 from avsal_jax.sphere.taps import tap_positions
-from avsal_jax.sphere.views import from_views, to_views
 from tests.sphere import reference
 
 

@@ -29,7 +29,7 @@ def write_clip(path: Path, height: int, seconds: int) -> None:
         (48_000 * second, np.float32(np.outer([1, 0.6, 0, 0.8], _RNG.normal(0, 0.1, 48_000))))
         for second in range(seconds)
     )
-    write_video(path, frames, height, RATE, Sound(noise, 4, 48_000), quality=22)
+    write_video(path, frames, (2 * height, height), RATE, Sound(noise, 4, 48_000), quality=22)
 
 
 def write_download(path: Path, height: int, seconds: int, megabits: int) -> None:

@@ -10,8 +10,8 @@ from avsal_jax.errors import UserError
 from avsal_jax.gaze.formats import GazeFormat
 from avsal_jax.gaze.reading import read_gaze
 from avsal_jax.gaze.samples import Gaze
-from avsal_jax.gaze.tables import read_text
 from avsal_jax.media.options import ReadOptions
+from avsal_jax.tables.reading import read_text
 
 # The authors' 27 test clips. The other 40 are for training.
 _HELD_OUT = [

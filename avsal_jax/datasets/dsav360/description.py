@@ -13,8 +13,8 @@ from avsal_jax.errors import UserError
 from avsal_jax.gaze.formats import GazeFormat
 from avsal_jax.gaze.reading import find_table, gaze_of
 from avsal_jax.gaze.samples import Gaze
-from avsal_jax.gaze.tables import Table
 from avsal_jax.media.options import ReadOptions
+from avsal_jax.tables.reading import Table
 
 # The test videos of the authors' five folds.
 _FOLDS = (

@@ -6,8 +6,8 @@ from avsal_jax.datasets.description import Description, Recording
 from avsal_jax.datasets.settings import Settings, gaze_keys_but
 from avsal_jax.gaze.positions import points_of
 from avsal_jax.gaze.samples import Gaze
-from avsal_jax.gaze.tables import read_headerless
 from avsal_jax.media.options import ReadOptions
+from avsal_jax.tables.reading import read_headerless
 
 _FOLDERS = {"left": ("he", "l"), "right": ("he", "r"), "head": ("h",)}
 _COLUMNS = ("index", "u", "v", "start", "duration", "first_frame", "last_frame")

@@ -130,7 +130,13 @@ def write_scene(
     timed = (
         (n / RATE, av.VideoFrame.from_ndarray(p, format="rgb24")) for n, p in enumerate(pictures)
     )
-    write_video(video, timed, height, RATE, Sound([(0, scene.sound(rng))], 4, SAMPLE_RATE, "flac"))
+    write_video(
+        video,
+        timed,
+        (2 * height, height),
+        RATE,
+        Sound([(0, scene.sound(rng))], 4, SAMPLE_RATE, "flac"),
+    )
     rows = (
         (f"viewer{viewer:02}", frame, f"{u:.4f}", f"{v:.4f}")
         for frame, points in enumerate(scene.gaze(rng))

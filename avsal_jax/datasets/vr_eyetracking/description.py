@@ -9,8 +9,8 @@ from avsal_jax.datasets.settings import Settings
 from avsal_jax.gaze.formats import GazeFormat
 from avsal_jax.gaze.reading import gaze_of
 from avsal_jax.gaze.samples import Gaze
-from avsal_jax.gaze.tables import read_headerless
 from avsal_jax.media.options import ReadOptions
+from avsal_jax.tables.reading import read_headerless
 
 _TEST_RANGES = (
     (23, 34),

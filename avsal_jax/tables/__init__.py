@@ -1,0 +1,1 @@
+"""Text tables as trackers and spreadsheets save them."""

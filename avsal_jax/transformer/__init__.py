@@ -1,0 +1,1 @@
+"""The transformer layer that the video transformer and the frozen encoder share."""
