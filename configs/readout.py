@@ -14,11 +14,11 @@ from avsal_jax import config
 # How the shipped model differs. docs/model_card.md says how these were chosen.
 SHIPPED = {
     "model.tiling": "strips",
-    "model.token_layers": (4, 7, 9),
+    "model.token_layers": (5, 8, 12),
     "model.sharpness": 0.8,
-    "model.blur": 4.0,
-    "model.latitude_power": 0.8,
-    "model.front_power": 1.2,
+    "model.blur": 4.5,
+    "model.latitude_power": 0.7,
+    "model.front_power": 1.3,
 }
 VARIANTS = {
     "finetune": SHIPPED | {"train.init_from": "shipped", "train.learning_rate": 1e-3},

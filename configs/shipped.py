@@ -33,7 +33,8 @@ VARIANTS = {
         "train.steps": 600,
         "train.batch_size": 16,
         "train.learning_rate": 0.05,
-        "train.weight_decay": 0.02,
+        "train.weight_decay": 0.2,
+        "train.checkpoint_every": 600,
     },
 }
 
@@ -46,9 +47,10 @@ def get_config(variant: str = "") -> ConfigDict:
         "data.mirror": False,
         "train.stages": "shipped:prior shipped:appearance",
         "train.frozen": "appearance position_prior",
-        "train.steps": 400,
+        "train.steps": 250,
         "train.learning_rate": 5e-3,
-        "train.weight_decay": 0.1,
+        # A screen's viewers follow motion more tightly than a headset's, so it is held back.
+        "train.weight_decay": 8.0,
         "train.front_prior": 0.3,
         "evaluation.dataset": "headset_viewers",
     }

@@ -1,3 +1,5 @@
+import functools
+import itertools
 import os
 from pathlib import Path
 
@@ -5,8 +7,9 @@ import hypothesis
 import jaxtyping
 import pytest
 
-# Shapes in annotations are enforced here, and cost users nothing.
-jaxtyping.install_import_hook(["avsal_jax.sphere", "avsal_jax.models.layers"], "beartype.beartype")
+# Shapes in annotations are enforced here, and cost users nothing. An int will do for a float.
+_CHECKER = "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
+jaxtyping.install_import_hook(["avsal_jax.sphere", "avsal_jax.models.layers"], _CHECKER)
 
 hypothesis.settings.register_profile(
     "quick", max_examples=25, derandomize=True, deadline=None, database=None
@@ -83,3 +86,45 @@ def avsal(capsys):
         return capsys.readouterr().out
 
     return run
+
+
+@pytest.fixture(scope="session")
+def encoder_with(tmp_path_factory):
+    """Gives a folder with random weights for DINOv2-small's first two layers, from a seed."""
+    import numpy as np
+    import safetensors.numpy
+
+    shapes = {
+        "embeddings.patch_embeddings.projection": (384, 3, 14, 14),
+        "layernorm": (384,),
+        **{
+            f"encoder.layer.{layer}.{name}": shape
+            for layer in range(2)
+            for name, shape in {
+                **dict.fromkeys(("norm1", "norm2"), (384,)),
+                **{f"attention.attention.{part}": (384, 384) for part in ("query", "key", "value")},
+                "attention.output.dense": (384, 384),
+                "mlp.fc1": (1536, 384),
+                "mlp.fc2": (384, 1536),
+            }.items()
+        },
+    }
+
+    @functools.cache
+    def write(seed):
+        rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("encoder")
+        arrays = {
+            "embeddings.position_embeddings": rng.normal(0, 0.01, (1, 17, 384)),
+            "embeddings.cls_token": np.zeros((1, 1, 384)),
+        }
+        for name, shape in shapes.items():
+            arrays[f"{name}.weight"] = rng.normal(len(shape) == 1, 0.03, shape)
+            arrays[f"{name}.bias"] = rng.normal(0, 0.3, shape[0])
+        for layer, branch in itertools.product((0, 1), (1, 2)):
+            arrays[f"encoder.layer.{layer}.layer_scale{branch}.lambda1"] = np.full(384, 0.1)
+        safetensors.numpy.save_file(
+            {k: np.float32(v) for k, v in arrays.items()}, folder / "model.safetensors"
+        )
+        return folder
+
+    return write

@@ -58,7 +58,7 @@ def test_an_export_names_no_local_encoder(tmp_path, monkeypatch):
 
     # A copy of the public weights goes by their public name.
     digest = "9a129038d9a00aed0cf6a7ea059ca50a813449061ab87848cf1a13eafdf33b2c"
-    monkeypatch.setattr(dinov2, "_SMALL_SHA256", digest)
+    monkeypatch.setattr(dinov2, "SMALL_SHA256", digest)
     checkpoints.export(tmp_path / "tuned", tmp_path / "public")
     assert checkpoints.restore(tmp_path / "public").config["model"]["encoder"] == dinov2.SMALL
 

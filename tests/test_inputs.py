@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avsal_jax.inputs import Needs, cut_windows, nearest_in_time
+from avsal_jax.inputs import Needs
+from avsal_jax.timeline import cut_windows, nearest_in_time
 
 Mark = namedtuple("Mark", "time cut")
 

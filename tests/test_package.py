@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -29,9 +30,10 @@ def test_imports_point_down_the_layers():
     ("modules", "absent"),
     [
         ("avsal_jax.cli", ["numpy", "jax"]),
-        ("avsal_jax.media.inspection, avsal_jax.media.frames", ["jax", "pandas", "scipy"]),
+        ("avsal_jax.inference.inspection, avsal_jax.media.frames", ["jax", "pandas", "scipy"]),
         (
-            "avsal_jax.training.step, avsal_jax.models.unet, avsal_jax.models.vivit",
+            "avsal_jax.training.step, avsal_jax.models.unet, avsal_jax.models.vivit, "
+            "avsal_jax.models.readout",
             ["tensorflow_datasets", "grain", "av", "ml_collections"],
         ),
     ],
@@ -54,7 +56,7 @@ def test_format_1_still_opens_whole_and_predicts_the_same():
     expected = np.load(STORED / "expected-1.npz")
     (video,) = dataset.split("test")
     frames = list(video.frames())
-    np.testing.assert_equal(video.gaze, expected["gaze"])
+    np.testing.assert_equal(video.truth.points, expected["gaze"])
     np.testing.assert_allclose(
         [frame.mel.mean() for frame in frames], expected["mel_means"], rtol=1e-6
     )
@@ -76,3 +78,26 @@ def test_a_checkpoint_opens_with_plain_orbax_and_a_newer_format_is_refused(tmp_p
     record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 99'))
     with pytest.raises(UserError, match="newer avsal_jax"):
         avsal_jax.load(moved)
+
+
+def test_the_architectures_examples_extend_a_copy_of_the_package(raw_scenes, tmp_path):
+    for folder in ("avsal_jax", "configs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL)
+    for name, code in [*examples, ("avsal_jax/datasets/mine/__init__.py", "")]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        with (tmp_path / name).open("a", encoding="utf-8") as file:
+            file.write(code)
+    program = """
+import sys
+from avsal_jax import cli, main
+data = ["name=mine", "data_dir=data", f"manual_dir={sys.argv[1]}"]
+main.main(["--config=glance", "--workdir=run", *(f"--config.data.{key}" for key in data)])
+cli.main(["predict", f"{sys.argv[1]}/videos/test-000.mp4", "--checkpoint=run", "-o", "a.txt"])
+"""
+    subprocess.run([sys.executable, "-c", program, raw_scenes], cwd=tmp_path, check=True)
+    scores = json.loads((tmp_path / "run/metrics.json").read_text())["test"]
+    assert scores["model"]["cc"] > scores["baselines"]["equator_prior"]["cc"] + 0.1
+    assert len(list(tmp_path.glob("data/mine/features/contrast-*/*.zip"))) == 9
+    assert np.loadtxt(tmp_path / "a.txt").shape == (24, 2)

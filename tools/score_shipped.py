@@ -7,7 +7,8 @@ docs/model_card.md says what DATA holds. Every map comes from `avsal_jax.load().
 
 import argparse
 import collections
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,6 +61,21 @@ def _mean_cc(stimulus: Stimulus, maps: np.ndarray, times: np.ndarray) -> float:
     return float(np.mean([metrics.cc(map_at(time), truth) for time, truth in stimulus.truths]))
 
 
+def _stills(data: Path) -> list[Stimulus]:
+    return [*_with_maps(data / "vr-maps"), *_with_fixations(data / "vr-stills")]
+
+
+def _by_group(stimuli: list[Stimulus], predict: Callable[[Path], tuple]) -> dict[str, float]:
+    scores = collections.defaultdict(list)
+    for stimulus in stimuli:
+        scores[stimulus.group].append(_mean_cc(stimulus, *predict(stimulus.path)))
+    return {group: float(np.mean(values)) for group, values in scores.items()}
+
+
+def still_scores(model: avsal_jax.Predictor, data: Path) -> dict[str, float]:
+    return _by_group(_stills(data), functools.partial(model.predict, projection="equirectangular"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -67,21 +83,18 @@ def main() -> None:
     flags = parser.parse_args()
     model, data = avsal_jax.load(flags.checkpoint), flags.data
 
-    scores = collections.defaultdict(lambda: collections.defaultdict(list))
-    stills = *_with_maps(data / "vr-maps"), *_with_fixations(data / "vr-stills")
-    for stimulus in (*stills, _video(data / "rhino")):
-        for title, share in _SHARES.items():
-            predicted = model.predict(
-                stimulus.path, front_prior=share, projection="equirectangular"
-            )
-            scores[title][stimulus.group].append(_mean_cc(stimulus, *predicted))
-        prior = _mean_cc(stimulus, equator_prior()[None], np.zeros(1))
-        scores["Equator prior"][stimulus.group].append(prior)
+    stimuli = [*_stills(data), _video(data / "rhino")]
+    predictors = {
+        title: functools.partial(model.predict, front_prior=share, projection="equirectangular")
+        for title, share in _SHARES.items()
+    } | {"Equator prior": lambda _: (equator_prior()[None], np.zeros(1))}
 
-    groups = [f"{group} ({len(values)})" for group, values in scores["By default"].items()]
-    print(f"| | {' | '.join(groups)} |\n{'|---' * (len(groups) + 1)}|")
-    for title, row in scores.items():
-        print(f"| {title} | {' | '.join(f'{np.mean(values):.3f}' for values in row.values())} |")
+    counts = collections.Counter(stimulus.group for stimulus in stimuli)
+    print("| | " + " | ".join(f"{group} ({count})" for group, count in counts.items()) + " |")
+    print("|---" * (len(counts) + 1) + "|")
+    for title, predict in predictors.items():
+        figures = (f"{cc:.3f}" for cc in _by_group(stimuli, predict).values())
+        print(f"| {title} | {' | '.join(figures)} |", flush=True)
 
 
 if __name__ == "__main__":

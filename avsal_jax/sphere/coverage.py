@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -46,7 +46,9 @@ class Coverage:
     pose: Pose = LEVEL
 
     @classmethod
-    def centred(cls, projection: str, across: float, down: float | None, aspect: float) -> Self:
+    def centred(
+        cls, projection: str, across: float, down: float | None, aspect: float
+    ) -> "Coverage":
         """From fields of view in degrees. Without `down`, that follows from the picture's shape."""
         coverage = cls(projection, across / 2, -across / 2, 0.0, 0.0)
         if down is None:

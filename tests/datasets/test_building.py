@@ -35,9 +35,9 @@ def decoded(monkeypatch):
     """The names of the videos that builds decode."""
     names = []
 
-    def spy(source, height):
+    def spy(source, height, **how):
         names.append(source.path.stem)
-        return read_frames(source, height)
+        return read_frames(source, height, **how)
 
     monkeypatch.setattr(staging, "read_frames", spy)
     return names
@@ -59,7 +59,7 @@ def check_whole(dataset, raw):
         expected = list(read_frames(probe(raw / "videos" / f"{video.name}.mp4"), video.height))
         np.testing.assert_equal(list(map(tuple, video.frames())), list(map(tuple, expected)))
         np.testing.assert_equal(
-            video.gaze, read_gaze(raw / "gaze" / f"{video.name}.csv").per_frame(video.times)
+            video.truth.points, read_gaze(raw / "gaze" / f"{video.name}.csv").per_frame(video.times)
         )
 
 
@@ -74,7 +74,7 @@ def test_a_build_holds_what_prediction_sees_and_opens_with_plain_tfds(raw):
     record = tfds.builder_from_directory(dataset.path).as_data_source("test")[25]
     video = dataset.split("test")[1]
     assert (record["video"].decode(), record["time"]) == (video.name, video.times[1])
-    np.testing.assert_equal(record["gaze"], video.gaze[1])
+    np.testing.assert_equal(record["gaze"], video.truth.points[1])
 
 
 def test_building_needs_no_tensorflow(raw):
@@ -146,7 +146,7 @@ def test_changes_are_never_missed_and_only_changed_videos_are_decoded_again(raw,
 
     (raw / "dataset.toml").write_text("[trim]\nskip_seconds = 0.5\nmax_frames = 10\n")
     trimmed = build(raw)
-    assert np.flatnonzero(trimmed.split("test")[0].has_truth).tolist() == list(range(6, 16))
+    assert np.flatnonzero(trimmed.split("test")[0].truth.known).tolist() == list(range(6, 16))
     assert len({*identities, trimmed.identity}) == 3
 
 
@@ -212,7 +212,7 @@ def test_the_stock_tfds_command(raw):
     ]
     subprocess.run([*command, "--manual_dir", raw, "--data_dir", raw.parent / "data"], check=True)
     dataset = build(raw, height=128, manual_dir="")
-    assert json.loads((dataset.path / "manifest.json").read_text())["format_version"] == 1
+    assert json.loads((dataset.path / "manifest.json").read_text())["format_version"] == 2
     check_whole(dataset, raw)
 
 
@@ -250,7 +250,7 @@ def test_editing_a_reader_builds_again_without_decoding_again(raw, decoded, tmp_
 
     first, second = built_with("gaze.points"), built_with("1 - gaze.points")
     np.testing.assert_allclose(
-        second.split("test")[0].gaze, 1 - first.split("test")[0].gaze, atol=1e-5
+        second.split("test")[0].truth.points, 1 - first.split("test")[0].truth.points, atol=1e-5
     )
     assert first.gaze_digest != second.gaze_digest
     assert len(decoded) == 9

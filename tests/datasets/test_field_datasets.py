@@ -11,13 +11,14 @@ from PIL import Image
 
 from avsal_jax import metrics, sphere
 from avsal_jax.datasets.asod60k import description as asod60k
-from avsal_jax.datasets.batches import Augmentation, TrainingWindows
+from avsal_jax.datasets.batches import Augmentation, TrainingWindows, batches
 from avsal_jax.datasets.dsav360.description import Dataset as DSav360
 from avsal_jax.datasets.vr_eyetracking.description import TEST_IDS
 from avsal_jax.errors import UserError
 from avsal_jax.models.base import build_model, initial_variables
 from avsal_jax.sphere.grid import Grid
-from avsal_jax.training.step import Recipe, State, make_step
+from avsal_jax.training.optimizer import Recipe
+from avsal_jax.training.step import State, make_step
 from tests.datasets.test_building import build
 from tests.media import forms
 
@@ -64,12 +65,12 @@ def trainer():
 def check_trains(dataset):
     model, variables, step = trainer()
     windows = TrainingWindows(dataset.split("all"), model.needs, 0, Augmentation())
-    batch = jax.tree.map(lambda x: x[None, None], next(windows.batches(2, seed=0)))
+    batch = jax.tree.map(lambda x: x[None, None], next(batches([windows], 2, seed=0)))
     # One number of viewers for all datasets spares a compilation for each.
     spare = [(0, 0)] * 4 + [(0, 64 - batch.gaze.shape[4]), (0, 0)]
     batch = batch._replace(gaze=np.pad(batch.gaze, spare, constant_values=np.nan))
-    state, first = step(State.fresh(variables), {}, batch, np.zeros(1))
-    assert step(state, {}, batch, np.zeros(1))[1]["loss"] < first["loss"]
+    state, first = step(State.fresh(variables), batch, np.zeros(1))
+    assert step(state, batch, np.zeros(1))[1]["loss"] < first["loss"]
 
 
 def test_asod60k(raw):
@@ -99,8 +100,8 @@ def test_asod60k(raw):
     )
     dataset = build(raw, "asod60k")
     (clip,) = dataset.split("validation")
-    assert np.flatnonzero(clip.has_truth).tolist() == [20, 21, 22, 23, 24, 26, 27, 28, 29]
-    np.testing.assert_allclose(clip.gaze[20], [(0.25, 0.25)])
+    assert np.flatnonzero(clip.truth.known).tolist() == [20, 21, 22, 23, 24, 26, 27, 28, 29]
+    np.testing.assert_allclose(clip.truth.points[20], [(0.25, 0.25)])
     assert clip.read([20])[0].moments[:, 0, 1].sum() > 0
     check_trains(dataset)
 
@@ -132,7 +133,7 @@ def test_vr_eyetracking_agrees_with_independent_maps(raw, real_data):
     distances = []
     for path in sorted((real_data / "vr-eyetracking/reference-059/fixations").iterdir())[1:]:
         reference = np.asarray(Image.open(path).convert("L"))
-        ours = clip.gaze[int(path.stem)] * reference.shape[::-1]
+        ours = clip.truth.points[int(path.stem)] * reference.shape[::-1]
         theirs = np.argwhere(reference)[:, ::-1] + 0.5
         distances += list(np.nanmin(np.linalg.norm(theirs[:, None] - ours, axis=-1), axis=1))
     assert np.percentile(distances, 90) < 2
@@ -149,7 +150,9 @@ def test_sports360(raw):
     (raw / "vinfo.pkl").write_bytes(pickle.dumps({"ski": entries, "surf": entries}, protocol=2))
     dataset = build(raw, "sports360")
     (clip,) = dataset.split("test")
-    np.testing.assert_allclose(clip.gaze[:, 0, 0], [0.1, 0.2, np.nan, 0.4, np.nan, 0.6], rtol=1e-5)
+    np.testing.assert_allclose(
+        clip.truth.points[:, 0, 0], [0.1, 0.2, np.nan, 0.4, np.nan, 0.6], rtol=1e-5
+    )
     check_trains(dataset)
 
     (raw / "vinfo.pkl").write_bytes(pickle.dumps({"ski": print}))
@@ -170,7 +173,7 @@ def test_dsav360(raw):
     (clip,) = dataset.split("test")
     assert clip.name == "0011"
     np.testing.assert_allclose(
-        clip.gaze[:10, 0, 0], [np.nan, *np.arange(6, 50, 6) / 100, np.nan], rtol=1e-5
+        clip.truth.points[:10, 0, 0], [np.nan, *np.arange(6, 50, 6) / 100, np.nan], rtol=1e-5
     )
     check_trains(dataset)
 
@@ -195,10 +198,10 @@ def test_av360_hm(raw, real_data):
     video(raw / f"videos/ambix/{logs.name}.mp4", 25, tracks=[forms.track(forms.ambix())])
     dataset = build(raw, "av360_hm")
     (clip,) = dataset.split("all")
-    assert clip.gaze.shape[1] == len(list(logs.iterdir()))
+    assert clip.truth.points.shape[1] == len(list(logs.iterdir()))
     first = np.loadtxt(min(logs.iterdir(), key=lambda path: path.stem), delimiter=",", skiprows=1)
     np.testing.assert_allclose(
-        clip.gaze[100, 0], first[np.abs(first[:, 1] - 10).argmin(), 2:], atol=0.005
+        clip.truth.points[100, 0], first[np.abs(first[:, 1] - 10).argmin(), 2:], atol=0.005
     )
     check_trains(dataset)
 
@@ -213,7 +216,7 @@ def test_salient360_agrees_with_the_fixations_of_a_still(raw, real_data):
     stills = pd.read_csv(real_data / "vr-stills/fixations.csv").query("picture == 'ocean-14s'")
     maps = (
         sphere.gaze_density(points, Grid(32, 64))
-        for points in (clip.gaze[135:146].reshape(-1, 2), stills[["u", "v"]].to_numpy())
+        for points in (clip.truth.points[135:146].reshape(-1, 2), stills[["u", "v"]].to_numpy())
     )
     assert metrics.cc(*maps) > 0.85
     check_trains(dataset)

@@ -10,9 +10,9 @@ from PIL import Image
 
 from avsal_jax import main, sphere
 from avsal_jax.evaluation import report
-from avsal_jax.evaluation.baselines import GRID
-from avsal_jax.evaluation.scoring import Watched, score_video
+from avsal_jax.evaluation.scoring import score_video
 from avsal_jax.gaze.reading import read_gaze
+from avsal_jax.gaze.truth import GRID, Truth
 from avsal_jax.outputs import Target
 from tests.media import forms
 
@@ -26,7 +26,7 @@ def blob(point):
 def scores_of(name, points, maps):
     gaze = np.repeat(np.float32(points)[:, None], 2, axis=1)
     return score_video(
-        Watched(name, np.arange(len(points), dtype=float), gaze), {"model": maps}, "sphere"
+        name, Truth(np.arange(len(points), dtype=float), gaze), {"model": maps}, "sphere"
     )
 
 

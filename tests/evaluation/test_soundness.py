@@ -10,7 +10,7 @@ import pytest
 
 from avsal_jax import checkpoints, main
 from avsal_jax.errors import UserError
-from avsal_jax.evaluation.evaluator import _frozen
+from avsal_jax.evaluation import ablations
 from avsal_jax.inputs import Needs
 from tests.test_outputs import CHECKPOINT, snapshot
 from tests.training.test_runs import train
@@ -159,4 +159,4 @@ def test_the_front_prior_of_an_evaluation(raw, tmp_path):
 def test_without_motion_freezes_the_middle_of_the_windows_own_frames():
     needs = Needs(height=2, window=4, context=12)
     window = needs.blank()._replace(frames=np.arange(16).reshape(16, 1, 1, 1))
-    assert _frozen(window, needs).frames.ravel().tolist() == [14] * 16
+    assert ablations.without("motion", window, needs).frames.ravel().tolist() == [14] * 16

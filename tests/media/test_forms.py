@@ -1,6 +1,5 @@
 """The scene of `forms`, however it is stored, gives the same features or the stated refusal."""
 
-import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -282,9 +281,6 @@ def test_what_is_no_full_sphere_is_refused(tmp_path, picture, message):
 
 
 def test_tags_for_what_cannot_be_used(tmp_path):
-    half = forms.box(b"equi", bytes(4), struct.pack(">4I", 0, 0, 2**30, 2**30))
-    with pytest.raises(UserError, match="VR180"):
-        probe(forms.tag_projection(write(tmp_path / "half.mp4"), half))
     with pytest.raises(UserError, match="--audio-yaw"):
         probe(
             forms.tag_projection(

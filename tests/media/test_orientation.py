@@ -6,7 +6,6 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from avsal_jax.errors import UserError
-from avsal_jax.media import mp4
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.overlay import write_overlay
 from avsal_jax.media.pictures import VIDEO_SUFFIXES
@@ -89,44 +88,12 @@ def test_youtubes_stereo_cubemap_has_each_eye_on_its_side(tmp_path):
         check_pictures(read(path, projection="eac", stereo=stereo))
 
 
-@pytest.mark.parametrize(
-    ("fields", "message"),
-    [
-        ({"ProjectionType": "cylindrical"}, "tagged as cylindrical"),
-        (
-            {
-                "ProjectionType": "equirectangular",
-                "CroppedAreaImageHeightPixels": 100,
-                "FullPanoHeightPixels": 192,
-            },
-            "part of a sphere",
-        ),
-    ],
-)
-def test_a_photograph_tagged_as_part_of_a_sphere(tmp_path, fields, message):
-    Image.fromarray(panorama(0)).save(tmp_path / "part.jpg", xmp=gpano(**fields))
-    with pytest.raises(UserError, match=message):
-        probe(tmp_path / "part.jpg")
-
-
-def test_the_first_video_tags_cropped_area_is_not_stretched(tmp_path):
-    cropped = (
-        b"<GSpherical:CroppedAreaImageWidthPixels>192</GSpherical:CroppedAreaImageWidthPixels>"
-        b"<GSpherical:FullPanoWidthPixels>384</GSpherical:FullPanoWidthPixels></rdf:"
-    )
-    path = write(tmp_path / "half.mp4")
-    xml = mp4._SPHERICAL_XML.replace(b"</rdf:", cropped)
-    mp4.append_box(path, 0, forms.box(b"uuid", mp4._SPHERICAL_V1, xml), depth=2)
-    with pytest.raises(UserError, match="part of a sphere"):
-        probe(path)
-
-
 def test_half_a_sphere_that_is_tagged_as_a_whole_one_stops(tmp_path):
     def tagged(name, eye):
         pairs = [np.hstack([eye(n)] * 2) for n in range(4)]
         return forms.tag_stereo(forms.tag_projection(write(tmp_path / name, pairs), WHOLE), 2)
 
-    with pytest.raises(UserError, match="plainly do not meet.*VR180"):
+    with pytest.raises(UserError, match="plainly do not meet.*--projection vr180"):
         probe(tagged("half.mp4", lambda n: panorama(n)[:, 96:288]))
     assert (
         probe(tagged("whole.mp4", lambda n: panorama(n, 192, 192))).geometry.stereo == "left-right"

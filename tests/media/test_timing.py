@@ -161,7 +161,9 @@ def scene(seed, shift=0):
 
 def cuts_in(pictures):
     timed = ((number / 30, picture) for number, picture in enumerate(pictures))
-    return [round(30 * time) for time, is_cut, _ in with_cuts(timed) if is_cut]
+    return [
+        round(30 * time) for time, is_cut, _ in with_cuts(timed, np.full((32, 64), True)) if is_cut
+    ]
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import pytest
 
 from avsal_jax import sphere
 from avsal_jax.config import config_module, load_config
-from avsal_jax.datasets.batches import augment, turn_inputs
+from avsal_jax.datasets.batches import augment
 from avsal_jax.errors import UserError
-from avsal_jax.inputs import Example
+from avsal_jax.inputs import Example, Needs, turn_inputs
 from avsal_jax.models import cost
 from avsal_jax.models.base import build_model, initial_variables
 from avsal_jax.models.layers import planar_conv, planar_pool
@@ -75,7 +75,8 @@ def test_turning_the_input_by_90_degrees_turns_the_output(variant, turns):
     )
     logits = apply(variables, inputs)
     difference = np.abs(
-        apply(variables, turn_inputs(inputs, 16)) - np.roll(logits, 16, axis=-1)
+        apply(variables, turn_inputs(inputs, model.needs, 16 / logits.shape[-1]))
+        - np.roll(logits, 16, axis=-1)
     ).max()
     assert (difference < 1e-3 * logits.std()) == turns
 
@@ -165,7 +166,7 @@ def test_the_prior_turns_with_augmentation_and_its_front_can_be_switched_off():
     def prior(inputs):
         return np.exp(PositionPrior().apply(variables, inputs, grid))
 
-    turned = augment(Example(inputs, np.zeros((1, 1, 2))), 5, mirror=True).inputs
+    turned = augment(Example(inputs, np.zeros((1, 1, 2))), Needs(16, 6), 5 / 32, True).inputs
     turned = turned._replace(front=turned.front[None], mirrored=turned.mirrored[None])
     np.testing.assert_allclose(
         prior(turned), np.roll(prior(inputs)[..., ::-1], 5, axis=-1), rtol=1e-3

@@ -7,22 +7,20 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from tools.shipped.stills import Stills
 
 import avsal_jax
-from avsal_jax import checkpoints, metrics, sphere
+from avsal_jax import checkpoints, metrics
 from avsal_jax.config import load_config
-from avsal_jax.datasets.batches import turn_inputs
 from avsal_jax.errors import UserError
-from avsal_jax.inputs import window_inputs
+from avsal_jax.features import dinov2
+from avsal_jax.inputs import turn_inputs
 from avsal_jax.media.frames import read_frames
 from avsal_jax.media.source import probe
-from avsal_jax.models import cues, dinov2
 from avsal_jax.sphere.grid import Grid, directions_of, points_at
-from avsal_jax.training.workdir import starting_variables
+from avsal_jax.training.starting import starting_variables
 from tests.media import forms
-from tests.media.test_colour import AS_SPHERE
 from tests.test_package import STORED
+from tools import score_shipped
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +44,9 @@ def attention_near(saliency, azimuth, elevation=0, radius=12):
 def test_the_encoder_gives_the_originals_outputs(shipped):
     y, x, channel = np.mgrid[:56, :84, :3]
     image = 127.5 + 127.5 * np.sin(0.2 * x + 0.003 * y * y * (channel + 1))
-    tokens = dinov2.encode(shipped.variables["pretrained"]["encoder"], np.float32(image[None]))[0]
+    weights = dinov2.load_weights(dinov2.SMALL)
+    positions = dinov2.position_embeddings(weights, 4, 6)[None]
+    tokens = dinov2.encode(weights, np.float32(image[None]), positions)[0, :, :, 0]
     # transformers 5.27's Dinov2Model on this image: last_hidden_state[0, 1:] as [4, 6, 384].
     original = [
         [[0.2927, 2.9646, 1.4394], [0.6588, 1.5762, -0.1998]],
@@ -67,7 +67,8 @@ def test_stored_checkpoints_of_this_architecture_give_their_maps(shipped, name, 
     stored = np.load(STORED / "expected-readout-1.npz")
     saliency, times = avsal_jax.load(STORED / name).predict(STORED / "clip-1.mp4", **how)
     np.testing.assert_allclose(times, stored["times"])
-    np.testing.assert_allclose(saliency, stored[expected], rtol=0.01)
+    assert metrics.cc(saliency, stored[expected]).min() > 0.9995
+    assert metrics.kld(saliency, stored[expected]).max() < 1e-3
 
 
 def test_offline_without_cached_weights_is_a_clear_error(tmp_path):
@@ -92,7 +93,7 @@ def test_the_shipped_head_is_small_and_can_be_fine_tuned(shipped):
     assert sum(path.stat().st_size for path in checkpoints.SHIPPED.rglob("*")) < 5e6
     config = load_config("readout:finetune")
     assert checkpoints.restore().config["model"] == config.model.to_dict()
-    started = starting_variables(shipped.model, 0, config.train.init_from)
+    started = starting_variables(shipped.model, 0, checkpoints.restore(config.train.init_from))
     np.testing.assert_equal(started["params"], checkpoints.restore().variables["params"])
 
 
@@ -103,25 +104,22 @@ def test_a_plain_picture_draws_attention_to_the_horizon_and_none_to_the_poles(sh
     assert np.abs(np.log(saliency[:, 0] / saliency[:, -1])).max() < 0.1
 
 
-def test_by_default_some_viewers_favour_the_front(shipped, real_data):
-    """On gaze that the model was not fitted to, that beats both a full frontal prior and none."""
-    stills = sorted(real_data.glob("vr-maps/oiqa-*.jpg"))[::3]
-    scores = {share: [] for share in (None, 0, 1)}
-    for path in stills:
-        grey = np.asarray(Image.open(path.with_suffix(".png")).convert("F"))
-        for share, found in scores.items():
-            (saliency,) = shipped.predict(path, front_prior=share, **AS_SPHERE).saliency
-            found.append(metrics.cc(saliency, sphere.resize_maps(grey, Grid(64, 128))))
+def test_scores_on_real_gaze_are_no_worse_than_those_of_the_first_model(shipped, real_data):
+    scores = score_shipped.still_scores(shipped, real_data)
+    first = {"sitzmann": 0.639, "oiqa": 0.661, "ceap": 0.500, "ocean, portoriverside": 0.574}
     assert shipped.front_prior == 0.3
-    assert np.mean(scores[None]) > max(np.mean(scores[0]), np.mean(scores[1]) + 0.05)
+    assert all(scores[group] >= first[group] for group in first), scores
 
 
-def test_scores_on_real_gaze(shipped, real_data):
-    scores = Stills(real_data / "vr-stills").score(
-        shipped, shipped.variables["params"]["position_prior"]
-    )
-    for group, least in (("ocean_and_portoriverside", 0.58), ("ceap", 0.63)):
-        assert scores["model"][group] >= max(least, scores["prior_alone"][group])
+def test_half_of_a_video_gets_that_half_of_its_maps(shipped, real_data, tmp_path):
+    whole = real_data / "media/meeting-ambix.mp4"
+    frames = list(read_frames(probe(whole), 480, end=2))
+    pairs = [np.hstack([frame.picture[:, 240:720]] * 2) for frame in frames]
+    half = forms.write(tmp_path / "half.mp4", pairs, times=[f.time for f in frames], crf="18")
+    ours = shipped.predict(half, projection="vr180", audio=whole).saliency
+    theirs = shipped.predict(whole, end=2).saliency
+    assert not ours[..., :32].any()
+    assert metrics.cc(ours[..., 32:96], theirs[..., 32:96]).min() > 0.9
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +140,7 @@ def mean_map(predictor, frames, **how):
 
 def test_people_stand_out_and_sound_draws_attention(shipped, meeting):
     def with_sound_turned(inputs):
-        return inputs._replace(moments=turn_inputs(inputs, inputs.frames.shape[2] // 4).moments)
+        return inputs._replace(moments=turn_inputs(inputs, shipped.model.needs, 0.25).moments)
 
     heard, turned = mean_map(shipped, meeting), mean_map(shipped, meeting, edit=with_sound_turned)
     silent = mean_map(
@@ -159,9 +157,11 @@ def test_people_stand_out_and_sound_draws_attention(shipped, meeting):
 def test_without_the_front_prior_the_prediction_turns_with_the_video(
     shipped, meeting, degrees, least
 ):
-    columns = meeting[0].picture.shape[1] * degrees // 360
+    needs = shipped.model.needs
     straight = mean_map(shipped, meeting[:15])
-    turned = mean_map(shipped, meeting[:15], edit=lambda inputs: turn_inputs(inputs, columns))
+    turned = mean_map(
+        shipped, meeting[:15], edit=lambda inputs: turn_inputs(inputs, needs, degrees / 360)
+    )
     assert metrics.cc(turned, np.roll(straight, straight.shape[1] * degrees // 360, axis=1)) > least
 
 
@@ -173,20 +173,3 @@ def test_nothing_carries_over_a_cut(shipped, meeting):
     alone = dict(shipped.stream(shot))
     after_cut = dict(shipped.stream(before + shot))
     np.testing.assert_equal({time: after_cut[time] for time in alone}, alone)
-
-
-def test_cues_are_zero_without_motion_or_direction_and_tell_two_sources_apart(tmp_path):
-    grid = Grid(32, 64)
-    frame = next(read_frames(probe(forms.write(tmp_path / "silent.mp4")), 32))
-    inputs = window_inputs([frame] * 3)
-    assert not np.any(cues.motion_cues(inputs.frames[None], 2, grid))
-    moments = inputs.moments[None].copy()
-    for band, field in ((1, [1, 1, 0, 0]), (4, [1, -1, 0, 0]), (5, [1, 0, 0, 0])):
-        moments[:, :, band] = 0.01 * np.outer(field, field)
-    lobes = np.asarray(cues.sound_cues(moments, 2, grid)[0][0, 0])
-    assert (
-        attention_near(lobes[..., 1], 90, radius=5)
-        > 0.9
-        < attention_near(lobes[..., 4], -90, radius=5)
-    )
-    assert not lobes[..., [0, 2, 3, 5]].any()

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from avsal_jax.sphere.views import from_views, to_views
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from avsal_jax import sphere
 from avsal_jax.sphere import sweep, timeplans
-from avsal_jax.sphere.grid import Grid
+from avsal_jax.sphere.grid import Grid, directions_of
 from avsal_jax.sphere.taps import tap_positions
+from avsal_jax.sphere.tiling import Tiling
 from tests.sphere import reference
 
 
@@ -235,7 +235,9 @@ def test_blur_is_the_area_weighted_sum_over_the_sphere():
     assert error(sphere.blur(jnp.asarray(maps), 30.0), expected) < 1e-5
 
 
-def test_views_and_back_restore_a_smooth_picture_everywhere():
-    grid = Grid(32, 64)
-    picture = jnp.asarray(grid.directions[None], jnp.float32)
-    assert error(from_views(to_views(picture, 32), grid), np.asarray(picture)) < 0.01
+@pytest.mark.parametrize("tiling", [Tiling.views(32), Tiling.strips(96)])
+def test_tiles_and_back_restore_a_smooth_picture_everywhere(tiling):
+    grid, tokens = Grid(32, 64), np.full((1, tiling.count, 3), np.nan, np.float32)
+    for crop in tiling.crops(np.full(grid.shape, True)):
+        tokens[0, crop.tokens] = directions_of(crop.points(patch=1))
+    assert error(tiling.to_sphere(jnp.asarray(tokens), grid), grid.directions[None]) < 0.02

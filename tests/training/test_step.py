@@ -7,11 +7,13 @@ import jax
 import numpy as np
 import pytest
 
+from avsal_jax.errors import UserError
 from avsal_jax.inputs import Example
 from avsal_jax.models.base import BATCH_AXIS, build_model
 from avsal_jax.sphere.grid import Grid
 from avsal_jax.training import losses
-from avsal_jax.training.step import Recipe, gradients
+from avsal_jax.training.optimizer import Recipe, fresh_moments, update
+from avsal_jax.training.step import gradients
 from tests.models.test_models import random_inputs, random_variables
 
 UNET = {
@@ -85,7 +87,7 @@ def test_a_windows_target_is_the_mean_of_its_frames_with_gaze_each_with_peak_one
     grid = Grid(32, 64)
     gaze = np.full((1, 3, 2, 2), np.nan, np.float32)
     gaze[0, 0], gaze[0, 1, 0] = grid.points[10, 5], grid.points[20, 40]
-    target = losses.targets(gaze, grid, map_per_frame=False)[0, 0]
+    target = losses.targets(Example(None, gaze), grid, map_per_frame=False)[0, 0]
     assert (target[10, 5], target[20, 40]) == pytest.approx((0.5, 0.5))
 
 
@@ -95,12 +97,50 @@ def test_losses_have_their_closed_forms():
         np.zeros((1, 1, 8, 16), np.float32),
     )
     north = logits + (np.arange(8) < 4)[:, None]
-    assert losses.map_losses("bce", model, logits, north) == pytest.approx(np.log(2), rel=1e-5)
-    assert losses.map_losses("mse", model, logits, north) == pytest.approx(0.25)
-    assert losses.map_losses("kl_cc", model, logits, north) == pytest.approx(
-        np.log(2) + 1, rel=1e-5
-    )
-    assert losses.map_losses("kl_cc", model, 30 * north, north) == pytest.approx(0, abs=1e-5)
+
+    def loss(name, logits, covered=np.full((1, 1, 8, 16), True)):  # noqa: B008
+        return losses.map_losses(name, model, logits, north, covered).item()
+
+    assert loss("bce", logits) == pytest.approx(np.log(2), rel=1e-5)
+    assert loss("mse", logits) == pytest.approx(0.25)
+    assert loss("kl_cc", logits) == pytest.approx(np.log(2) + 1, rel=1e-5)
+    assert loss("kl_cc", 30 * north) == pytest.approx(0, abs=1e-5)
+    # What is not covered counts for nothing, however wrong it is.
+    left = np.broadcast_to(np.arange(16) < 8, north.shape)
+    wrong_on_the_right = np.where(left, 2 * north, 9 - 18 * north).astype(np.float32)
+    for name in ("bce", "mse", "kl_cc"):
+        assert loss(name, wrong_on_the_right, left) == pytest.approx(
+            loss(name, 2 * north), rel=1e-4
+        )
+
+
+PARAMS = {
+    "a": {"kernel": np.full((2, 2), 2, np.float32), "bias": np.ones(2, np.float32)},
+    "b": np.ones((1, 1), np.float32),
+}
+
+
+def test_weight_decay_is_decoupled_and_spares_biases_and_frozen_groups():
+    recipe = Recipe(learning_rate=0.1, weight_decay=0.5, frozen="b")
+    zeros = jax.tree.map(np.zeros_like, PARAMS)
+    params, moments = update(recipe, PARAMS, zeros, fresh_moments(PARAMS))
+    np.testing.assert_allclose(params["a"]["kernel"], 2 * (1 - 0.1 * 0.5))
+    assert (params["a"]["bias"][0], params["b"][0, 0], moments["count"]) == (1, 1, 1)
+    with pytest.raises(UserError, match="train.frozen 'c'"):
+        update(Recipe(frozen="a,c"), PARAMS, zeros, moments)
+
+
+@pytest.mark.parametrize(("clip_norm", "scale"), [(0, 1), (100, 1), (1, 19**-0.5)])
+def test_clipping_scales_the_whole_gradient_before_adam_sees_it(clip_norm, scale):
+    _, moments = update(Recipe(clip_norm=clip_norm), PARAMS, PARAMS, fresh_moments(PARAMS))
+    np.testing.assert_allclose(moments["mu"]["a"]["kernel"], 0.1 * 2 * scale, rtol=1e-5)
+
+
+def test_a_step_takes_its_rate_from_the_stored_count():
+    recipe = Recipe(learning_rate=1.0, schedule="cosine", schedule_steps=10**6)
+    settled = {"count": np.int32(500_000), "mu": PARAMS, "nu": jax.tree.map(np.square, PARAMS)}
+    params, _ = update(recipe, PARAMS, PARAMS, settled)
+    assert params["b"][0, 0] == pytest.approx(1 - 0.51, rel=1e-4)
 
 
 def test_the_schedule_warms_up_decays_and_then_holds():

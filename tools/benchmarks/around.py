@@ -14,10 +14,10 @@ import numpy as np
 from PIL import Image
 
 from avsal_jax import metrics, outputs
-from avsal_jax.datasets.batches import Augmentation, TrainingWindows
+from avsal_jax.datasets.batches import Augmentation, TrainingWindows, batches
 from avsal_jax.datasets.prepare import prepare_dataset
 from avsal_jax.datasets.store import BuiltDataset
-from avsal_jax.inputs import Needs
+from avsal_jax.inputs import Example, Needs
 from avsal_jax.sphere.grid import Grid
 from avsal_jax.training import losses
 from tools.benchmark import Row
@@ -86,13 +86,12 @@ def _pipeline(dataset: BuiltDataset) -> Row:
     import jax
 
     targets = jax.jit(losses.targets, static_argnums=(1, 2))
-    batches = TrainingWindows(
-        dataset.split("train"), Needs(128, 6), 1, Augmentation("any", True)
-    ).batches(4, 0)
+    windows = TrainingWindows(dataset.split("train"), Needs(128, 6), 1, Augmentation("any", True))
+    endless = batches([windows], 4, seed=0)
 
     def take() -> None:
-        for batch in itertools.islice(batches, 100):
-            targets(batch.gaze, Grid(128, 256), False).block_until_ready()
+        for batch in itertools.islice(endless, 100):
+            targets(Example(None, batch.gaze), Grid(128, 256), False).block_until_ready()
 
     return (
         f"Input pipeline with augmentation and targets, {_VIEWERS} viewers",

@@ -10,7 +10,8 @@ import numpy as np
 from avsal_jax import sphere
 from avsal_jax.inputs import Example
 from avsal_jax.models.base import build_model, initial_variables
-from avsal_jax.training.step import Recipe, State, make_step, precompile, replicated
+from avsal_jax.training.optimizer import Recipe
+from avsal_jax.training.step import State, make_step, precompile, replicated
 from tools.benchmarks.shapes import Layer, fastest, peak_resident_bytes
 
 _RNG = np.random.default_rng(0)
@@ -69,11 +70,11 @@ def _model_time(
         example = jax.tree.map(lambda x: x[None, None], Example(inputs, gaze))
         step, state = make_step(model, Recipe(loss)), replicated(State.fresh(variables))
         del variables
-        precompile(step, state, {}, example, np.zeros(1, np.int32))
+        precompile(step, state, example, np.zeros(1, np.int32))
 
         def advance() -> None:
             nonlocal state
-            state, _ = jax.block_until_ready(step(state, {}, example, np.zeros(1, np.int32)))
+            state, _ = jax.block_until_ready(step(state, example, np.zeros(1, np.int32)))
 
         seconds = fastest(advance, seconds=3, warm_ups=2)
     on_device = jax.local_devices()[0].memory_stats() or {}

@@ -12,7 +12,7 @@ from avsal_jax.datasets.settings import Settings, Trim, gaze_keys_but
 from avsal_jax.errors import UserError
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.media.options import ReadOptions
-from avsal_jax.media.pictures import IMAGE_SUFFIXES
+from avsal_jax.media.pictures import IMAGE_SUFFIXES, find_pictures
 
 
 @functools.lru_cache(maxsize=4)
@@ -63,6 +63,11 @@ class Dataset(Description):
                 f"{table} ({name})", rows.viewer.to_numpy(str), rows[["x", "y"]].to_numpy()
             )
         rows = rows_of(table, "video", name, "start_ms", "duration_ms", "x", "y")
+        # Some trackers ran on after the video had ended.
+        assert recording.video
+        rows = rows[
+            rows.start_ms < 1000 * (find_pictures(recording.video, None).duration or np.inf)
+        ]
         start, duration = (np.array(rows[column]) / 1000 for column in ("start_ms", "duration_ms"))
         return Gaze(
             f"{table} ({name})",
