@@ -56,7 +56,7 @@ class Motion(Extractor):
     @staticmethod
     def cues(
         feature: Feature, coverage: Bool[Array | np.ndarray, "B H W"]
-    ) -> Float[Array, "B own H W 12"]:
+    ) -> Float[Array, "B own 12 H W"]:
         """For a model: each change at two scales, and once more relative to the whole picture.
 
         The last tells a moving thing from a moving camera.
@@ -66,4 +66,4 @@ class Motion(Extractor):
         near, wide = (jnp.maximum(sphere.blur(changes, sigma), 0) for sigma in (_NEAR, _WIDE))
         overall = grid.mean(changes) / grid.mean(jnp.asarray(coverage, jnp.float32))[:, None, None]
         relative = near / (overall[..., None, None] + 0.5)
-        return jnp.moveaxis(jnp.log1p(jnp.concatenate([near, wide, relative], axis=1)), 1, -1)
+        return jnp.moveaxis(jnp.log1p(jnp.concatenate([near, wide, relative], axis=1)), 1, 2)

@@ -47,12 +47,12 @@ class SoundDirection(Extractor):
         return feature | {"vectors": np.zeros_like(feature["vectors"])}
 
     @staticmethod
-    def lobes(feature: Feature, grid: Grid) -> Float[Array, "B own H W bands"]:
+    def lobes(feature: Feature, grid: Grid) -> Float[Array, "B own bands H W"]:
         """For a model: a lobe around each band's direction, as high as its vector is long."""
         lengths = jnp.linalg.norm(feature["vectors"], axis=-1)
         units = feature["vectors"] / jnp.maximum(lengths, SILENCE)[..., None]
-        cosines = jnp.einsum("hwd,bofd->bohwf", grid.directions.astype(np.float32), units)
-        return jnp.exp((cosines - 1) / _LOBE**2) * lengths[:, :, None, None]
+        cosines = jnp.einsum("hwd,bofd->bofhw", grid.directions.astype(np.float32), units)
+        return jnp.exp((cosines - 1) / _LOBE**2) * lengths[..., None, None]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,6 +17,9 @@ from avsal_jax.sphere.grid import Grid
 from avsal_jax.sphere.taps import bilinear_corners
 from avsal_jax.sphere.tiling import Crop, Tiling
 
+# Either side of zero. A head averages over hundreds of features, so finer ones only fill the cache.
+_LEVELS = 31
+
 
 class _Batch(NamedTuple):
     """Crops of one size: where their pixels come from, and their position embeddings."""
@@ -39,13 +42,13 @@ def _encode(
         colours[p] * w[..., None] for p, w in zip(batch.pixels, batch.weights, strict=True)
     )
     tokens = dinov2.encode(weights, jnp.asarray(images), batch.positions, layers, dtype)
-    scales = jnp.abs(tokens).max(axis=-1) / 127 + 1e-12
+    scales = jnp.abs(tokens).max(axis=-1) / _LEVELS + 1e-12
     return jnp.round(tokens / scales[..., None]).astype(jnp.int8), scales
 
 
 @dataclasses.dataclass(frozen=True)
 class EncoderTokens(Extractor):
-    """`values` `[N, layers, features]` in 8 bits, times `scales` `[N, layers]`.
+    """`values` `[N, layers, features]` as small integers, times `scales` `[N, layers]`.
 
     A token that the source does not cover is not encoded, and has the scale 0. Tokens stay on
     their tiles: `turn` and `mirrored` say how augmentation has moved the sphere under them.

@@ -4,6 +4,9 @@ The encoder sees one frame a window. Motion and sound are measured for every fra
 seconds of context before it.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -16,7 +19,7 @@ from avsal_jax.features import dinov2
 from avsal_jax.features.motion import Motion
 from avsal_jax.features.sound import SoundDirection, Spectrum
 from avsal_jax.features.tokens import EncoderTokens
-from avsal_jax.inputs import Inputs, Needs
+from avsal_jax.inputs import BANDS, Inputs, Needs
 from avsal_jax.models.base import SaliencyModel
 from avsal_jax.sphere.tiling import STRIP_TOKENS, Tiling
 
@@ -35,6 +38,22 @@ class Appearance(nn.Module):
         return dense(tokens) / tokens.shape[-1] ** 0.5
 
 
+class _Dense(nn.Module):
+    """A dense layer's parameters, for a caller that applies them itself."""
+
+    shape: tuple[int, int]
+    use_bias: bool = False
+    from_zero: bool = False
+
+    @nn.compact
+    def __call__(self) -> tuple[Array, Array]:
+        start = nn.initializers.zeros if self.from_zero else nn.initializers.lecun_normal()
+        kernel, bias = self.param("kernel", start, self.shape), jnp.zeros(self.shape[1:])
+        if self.use_bias:
+            bias = self.param("bias", nn.initializers.zeros, self.shape[1:])
+        return kernel, bias
+
+
 class Joint(nn.Module):
     """What motion and sound add to the logit of each place, given how it looks.
 
@@ -44,16 +63,46 @@ class Joint(nn.Module):
     hidden: int
 
     @nn.compact
-    def __call__(self, look: Array, motion: Array, sound: Array) -> Array:
-        second = nn.Dense(self.hidden, name="second")
-        last = nn.Dense(1, use_bias=False, kernel_init=nn.initializers.zeros, name="last")
+    def __call__(
+        self,
+        look: Float[Array, "B H W looks"],
+        motion: Float[Array, "B T motions H W"],
+        sound_place: tuple[Float[Array, "B T bands H W"], Float[Array, "bands hidden"]],
+        sound_kind: Float[Array, "B T hidden"],
+    ) -> Float[Array, "B T H W"]:
+        first, first_bias = _Dense((look.shape[-1], self.hidden), use_bias=True, name="look")()
+        second, second_bias = _Dense((self.hidden, self.hidden), use_bias=True, name="second")()
+        last, _ = _Dense((self.hidden, 1), from_zero=True, name="last")()
+        moving, _ = _Dense((motion.shape[2], self.hidden), name="motion")()
+        lobes, placing = sound_place
+        mixing = jnp.concatenate([moving, placing])
 
-        def rest(x: Array) -> Array:
-            return last(nn.relu(second(nn.relu(x))))[..., 0]
+        # With the pixels on the last axis, a CPU runs these layers twice as fast.
+        def rest(x: Float[Array, "hidden pixels"]) -> Float[Array, " pixels"]:
+            return last[:, 0] @ nn.relu(second.T @ nn.relu(x) + second_bias[:, None])
 
-        at_rest = nn.Dense(self.hidden, name="look")(look)
-        moving = nn.Dense(self.hidden, use_bias=False, name="motion")(motion)
-        return rest(at_rest + moving + sound) - rest(at_rest)
+        def of_window(window: tuple[Array, Array, Array]) -> Float[Array, "T pixels"]:
+            own_look, cues, kinds = window
+            at_rest = first.T @ own_look.T + first_bias[:, None]
+
+            @jax.checkpoint
+            def of_frame(frame: tuple[Array, Array]) -> Float[Array, " pixels"]:
+                cue, kind = frame
+                return rest(at_rest + mixing.T @ cue + kind[:, None])
+
+            return _in_turn(of_frame, (cues, kinds)) - rest(at_rest)[None]
+
+        batch, frames, _, height, width = motion.shape
+        cues = jnp.concatenate([motion, lobes], axis=2).reshape(batch, frames, len(mixing), -1)
+        looks = look.reshape(batch, height * width, -1)
+        return _in_turn(of_window, (looks, cues, sound_kind)).reshape(batch, frames, height, width)
+
+
+def _in_turn(function: Callable[[Any], Array], arrays: Any) -> Array:
+    """Maps over the first axis. A CPU takes one at a time, so that hidden layers stay in cache."""
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(function, arrays)
+    return jax.vmap(function)(arrays)
 
 
 class Model(SaliencyModel):
@@ -135,13 +184,16 @@ class Model(SaliencyModel):
         direction = features[SoundDirection.name]
         lobes, shares = SoundDirection.lobes(direction, grid), direction["shares"]
         motion = Motion.cues(features[Motion.name], inputs.coverage)
-        sound = self._sound(features[Spectrum.name]["statistics"], lobes, shares)
-        logits = self._blurred(
-            logits + Joint(self.hidden, name="joint")(look, motion, sound), inputs
-        )
+        # From zero, so that after training on silent video, sound adds no noise.
+        kind = jnp.concatenate([features[Spectrum.name]["statistics"] / 16, shares], axis=-1)
+        of_kind, _ = _Dense((kind.shape[-1], self.hidden), from_zero=True, name="sound_kind")()
+        of_place, _ = _Dense((BANDS, self.hidden), from_zero=True, name="sound_place")()
+        place = lobes * jnp.sqrt(shares)[..., None, None], of_place
+        joint = Joint(self.hidden, name="joint")(look[:, 0], motion, place, kind @ of_kind)
+        logits = self._blurred(logits + joint, inputs)
         # At the start, and as shipped, a lone source doubles the attention in its direction.
         pull = self.param("sound_pull", nn.initializers.constant(np.log(2)), ())
-        return logits + pull * jnp.einsum("bthwf,btf->bthw", lobes, shares)
+        return logits + pull * jnp.einsum("btfhw,btf->bthw", lobes, shares)
 
     def _blurred(self, logits: Float[Array, "B T H W"], inputs: Inputs) -> Float[Array, "B T H W"]:
         """Blurs the density within the covered part of the sphere."""
@@ -155,17 +207,3 @@ class Model(SaliencyModel):
             sphere.blur(covered, self.blur), 0.01
         )
         return jnp.log(jnp.maximum(blurred, 0) + floor)
-
-    def _sound(
-        self, spectrum: Array, lobes: Array, shares: Array
-    ) -> Float[Array, "B window H W hidden"]:
-        """Where each band comes from and what the sound is like, as input to the joint layers."""
-
-        def dense(name: str, values: Array) -> Array:
-            # From zero, so that after training on silent video, sound adds no noise.
-            zeros = nn.initializers.zeros
-            return nn.Dense(self.hidden, use_bias=False, kernel_init=zeros, name=name)(values)
-
-        what = dense("sound_kind", jnp.concatenate([spectrum / 16, shares], axis=-1))
-        where = dense("sound_place", lobes * jnp.sqrt(shares)[:, :, None, None])
-        return where + what[:, :, None, None]
