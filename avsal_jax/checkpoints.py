@@ -282,6 +282,8 @@ def restore(source: str | os.PathLike | None = None) -> Checkpoint:
         return read(path)
     if steps := list(dict.fromkeys(_best_first(path))):
         return _first_intact(path, steps, with_optimizer=False)
+    if (path / "stages").is_dir():
+        raise UserError(f"{path} is still in its stages. Continue it with its whole command.")
     raise UserError(f"{path} holds no checkpoint. Name the --workdir of a training run.")
 
 

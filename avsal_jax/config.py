@@ -59,7 +59,7 @@ class _Train:
     init_from: str = ""
     stages: str = ""
     frozen: str = ""
-    front_prior: Share = 1.0
+    front_prior: Share | None = None
     checkpoint_every: PositiveCount = 1000
     log_every: PositiveCount = 20
 

@@ -4,7 +4,7 @@
         --config.data.name=folder --config.data.manual_dir=RAW
 
 Features are computed once and cached, in about half of the videos' length on 2 CPU cores. A step
-then takes a tenth of a second. `finetune` starts from the shipped model.
+then takes 0.06 s. `finetune` starts from the shipped model.
 """
 
 from ml_collections import ConfigDict

@@ -118,5 +118,6 @@ class Sources:
             duration=job.source.pictures.duration,
             content=self._content_of(recording.video),
             coverage=job.source.geometry.coverage,
+            stereo=job.source.geometry.stereo,
             has_maps=not recording.gaze,
         )

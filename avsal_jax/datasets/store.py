@@ -51,6 +51,7 @@ class Entry:
     duration: float | None
     content: str = ""
     coverage: Coverage = WHOLE
+    stereo: str = "mono"
     has_maps: bool = False
 
 
@@ -112,6 +113,7 @@ class Video:
     content: str
     frames_key: str
     duration: float | None
+    stereo: str
     truth: Truth
     cuts: Bool[np.ndarray, " N"]
     height: int
@@ -192,6 +194,7 @@ class BuiltDataset:
                     content=entry.content,
                     frames_key=entry.frames_key,
                     duration=entry.duration,
+                    stereo=entry.stereo,
                     truth=Truth(times, index[f"{number}/gaze"], maps, entry.coverage),
                     cuts=index[f"{number}/cuts"],
                     height=manifest.height,

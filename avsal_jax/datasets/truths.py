@@ -9,8 +9,9 @@ from avsal_jax.datasets.settings import Trim
 from avsal_jax.errors import UserError
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.gaze.truth import GRID
+from avsal_jax.media.flattening import Geometry
 from avsal_jax.media.source import Source
-from avsal_jax.media.stored_maps import StoredMaps, on_sphere
+from avsal_jax.media.stored_maps import StoredMaps
 from avsal_jax.sphere.coverage import WHOLE
 from avsal_jax.timeline import nearest_in_time
 
@@ -39,12 +40,12 @@ def truth_maps(
     """For each frame, a map on `GRID` with peak 1; zeros where it is empty or trimmed away."""
     assert isinstance(truth, StoredMaps)
     kept = trim.kept(times) if len(times) > 1 else np.array([True])
-    coverage = source.geometry.coverage if source else WHOLE
+    geometry = source.geometry if source else Geometry()
     length = source.pictures.duration if source else None
-    timed = truth.timed(times, times[kept], length)
+    timed = truth.timed(times, times[kept], length, geometry)
     map_at, is_empty = nearest_in_time(timed), True
     for time, is_kept in zip(times, kept, strict=True):
-        one = on_sphere(map_at(time), coverage, GRID) * is_kept
+        one = geometry.coverage.resized(map_at(time), GRID) * is_kept
         is_empty &= not one.any()
         yield one / max(one.max(), 1e-30)
     if is_empty:

@@ -11,7 +11,6 @@ from avsal_jax import metrics
 from avsal_jax.evaluation import baselines, strips
 from avsal_jax.gaze.truth import GRID, Truth, densities
 from avsal_jax.inputs import Frame, TimedMap
-from avsal_jax.media.stored_maps import on_sphere
 from avsal_jax.metrics import Prepared
 from avsal_jax.timeline import nearest_in_time
 
@@ -89,7 +88,7 @@ def _preparer(truth: Truth, convention: str) -> Callable[[np.ndarray], Prepared]
 
 def _lookup(maps: Iterable[TimedMap], truth: Truth, convention: str) -> Callable[[float], Prepared]:
     prepared = _preparer(truth, convention)
-    return nearest_in_time((t, prepared(on_sphere(one, truth.coverage, GRID))) for t, one in maps)
+    return nearest_in_time((t, prepared(truth.coverage.resized(one, GRID))) for t, one in maps)
 
 
 def _halves(truth: Truth) -> Iterator[tuple[np.ndarray, np.ndarray, Points | None]]:

@@ -15,6 +15,7 @@ from avsal_jax.evaluation.scoring import MODEL, VideoScores, score_video
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.gaze.truth import GRID
 from avsal_jax.inputs import Needs
+from avsal_jax.media.flattening import Geometry
 from avsal_jax.media.frames import read_frames
 from avsal_jax.media.options import ReadOptions
 from avsal_jax.media.pictures import IMAGE_SUFFIXES, VIDEO_SUFFIXES
@@ -59,7 +60,12 @@ def score_folder(folder: Path, config_name: str, overrides: Mapping[str, str]) -
 
     def predict(video: "Video") -> evaluator.Predictions:
         scored = video.times[video.truth.known]
-        return {MODEL: StoredMaps(found[video.name]).timed(video.times, scored, video.duration)}
+        geometry = Geometry(stereo=video.stereo, coverage=video.truth.coverage)
+        return {
+            MODEL: StoredMaps(found[video.name]).timed(
+                video.times, scored, video.duration, geometry
+            )
+        }
 
     asked = config.evaluation
     about = {"dataset": dataset.name, "split": asked.split, "convention": asked.convention}
@@ -108,8 +114,8 @@ def score_one(
     else:
         times = _clock(maps, single.recorded, options.fps)
         length = 4 * times[-1]  # Gaze may end early, but not in a video's first quarter.
-    truth = single.truth(times)
-    predictions = {MODEL: maps.timed(times, times[truth.known], length)}
+    truth, geometry = single.truth(times), single.source.geometry if single.source else Geometry()
+    predictions = {MODEL: maps.timed(times, times[truth.known], length, geometry)}
     priors = {"equator_prior": baselines.equator_prior()}
     about = {"dataset": truth_path.name, "split": "all", "convention": convention}
     return [score_video(path.stem, truth, predictions, convention, frames, priors)], about

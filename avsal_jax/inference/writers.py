@@ -30,6 +30,16 @@ class View:
     height: int | None = None
 
 
+def _covered(view: View) -> dict[str, float]:
+    """For a part of the sphere, its share, by which `avsal score` knows such maps."""
+    coverage, grid = view.source.geometry.coverage, Grid(128, 256)
+    if coverage.is_whole:
+        return {}
+    from avsal_jax.media.stored_maps import COVERED  # It needs pandas, which loads slowly.
+
+    return {COVERED: round(float(grid.mean(coverage.mask(grid).astype(float))), 4)}
+
+
 def _peak_rows(maps: Iterable[TimedMap]) -> Iterator[tuple[float, ...]]:
     for time, saliency in maps:
         for rank, (azimuth, elevation, share) in enumerate(find_peaks(saliency), start=1):
@@ -49,7 +59,7 @@ def write_images(folder: outputs.Target, maps: Iterable[TimedMap], view: View) -
     """8-bit grey with peak 255, which every tool opens. The index restores times and scale."""
     from avsal_jax.media.stored_maps import IMAGE_INDEX  # It needs pandas, which loads slowly.
 
-    height = view.height
+    height, covered = view.height, _covered(view)
     with outputs.whole(folder) as scratch:
         scratch.mkdir()
         rows = []
@@ -57,12 +67,13 @@ def write_images(folder: outputs.Target, maps: Iterable[TimedMap], view: View) -
             sized = resize_maps(saliency, Grid(height, 2 * height)) if height else saliency
             name, peak = f"{number:06}.png", float(sized.max())
             Image.fromarray((sized * (255 / peak)).round().astype(np.uint8)).save(scratch / name)
-            rows.append((name, round(time, 6), round(peak, 4)))
-        outputs.write_csv(scratch / IMAGE_INDEX, ("file", "time", "peak"), rows)
+            rows.append((name, round(time, 6), round(peak, 4), *covered.values()))
+        outputs.write_csv(scratch / IMAGE_INDEX, ("file", "time", "peak", *covered), rows)
 
 
 def write_arrays(target: outputs.Target, maps: Iterable[TimedMap], view: View) -> None:
-    outputs.write_npz(target, ({"saliency": one, "times": time} for time, one in maps))
+    covered = _covered(view)
+    outputs.write_npz(target, ({"saliency": one, "times": time, **covered} for time, one in maps))
 
 
 def write_peaks(target: outputs.Target, maps: Iterable[TimedMap], view: View) -> None:

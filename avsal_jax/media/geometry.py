@@ -93,7 +93,14 @@ def _given_coverage(pictures: Pictures, geometry: Geometry, options: ReadOptions
         across, down = options.field_of_view or (180, 180)
         return Coverage.centred("equirectangular", across, down or min(across, 180), aspect)
     if field := options.field_of_view:
-        return Coverage.centred(projection, *field, aspect)
+        coverage = Coverage.centred(projection, *field, aspect)
+        if coverage.top > 92:
+            raise UserError(
+                f"{pictures.path} would be {2 * coverage.top:.0f}° high at {field[0]:g}° across. "
+                "Give both to --input-fov, as in 360x180."
+            )
+        top = min(coverage.top, 90.0)
+        return dataclasses.replace(coverage, top=top, bottom=-top)
     if projection == "flat":
         half_width = math.tan(math.radians(_FLAT_FIELD / 2)) * min(aspect, 1)
         return Coverage.centred("flat", 2 * math.degrees(math.atan(half_width)), None, aspect)
@@ -125,7 +132,9 @@ def _stereo_as_told(
 def _as_told(pictures: Pictures, options: ReadOptions) -> Geometry:
     found = Geometry(rotation=pictures.rotation, mirrored=pictures.mirrored)
     if options.projection or options.is_partial:
-        projection = options.projection or "equirectangular"
+        tag = None if options.projection else tags.sphere_tag(pictures)
+        is_cylinder = tag and tag.projection == "cylindrical"
+        projection = options.projection or ("cylindrical" if is_cylinder else "equirectangular")
         found = dataclasses.replace(found, projection=projection, projection_basis="given")
     elif tag := tags.sphere_tag(pictures):
         found = dataclasses.replace(found, **vars(tag), projection_basis="tagged")

@@ -11,12 +11,13 @@ from PIL import Image
 from avsal_jax.errors import UserError
 from avsal_jax.inputs import TimedMap
 from avsal_jax.media import pictures
-from avsal_jax.sphere.coverage import Coverage
+from avsal_jax.media.flattening import EYES, Geometry
 from avsal_jax.sphere.grid import Grid
-from avsal_jax.sphere.resampling import resize_maps
 from avsal_jax.tables.reading import read_table
 
 IMAGE_INDEX = "times.csv"
+COVERED = "covered"  # With a part of the sphere, our outputs have its share under this name.
+_PLACED = Grid(128, 256)
 _LONGEST_REACH = 1.0  # seconds from a scored frame to its map, unless maps are sparser than that
 _TINT = 16  # of 255: more colour than compression leaves in a grey picture
 
@@ -26,29 +27,29 @@ def holds_maps(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in suffixes
 
 
-def on_sphere(
-    saliency: Float[np.ndarray, "h w"], coverage: Coverage, grid: Grid
+def _shows_sphere(saliency: Float[np.ndarray, "h w"], geometry: Geometry) -> bool:
+    """Whether a map for a part of the sphere is equirectangular, and not in the picture's geometry."""
+    own, (across, down) = Grid(*saliency.shape), EYES[geometry.stereo]
+    rows, columns = geometry.coverage.picture_shape(own)
+    is_pictures_shape = abs(across * columns / (down * rows) - 2) < 0.1
+    if own.width != 2 * own.height:
+        return False
+    covered = geometry.coverage.mask(own)
+    if is_pictures_shape:  # Then only the outline of the covered part tells.
+        return bool(((saliency > 0) == covered).mean() > 0.999)
+    return bool(saliency[~covered].sum() <= 0.02 * saliency.sum())
+
+
+def _from_picture(
+    saliency: Float[np.ndarray, "h w"], geometry: Geometry
 ) -> Float[np.ndarray, "H W"]:
-    """A map on `grid`. For a part of the sphere, it may come in the picture's own geometry."""
-    if coverage.is_whole:
-        return resize_maps(saliency, grid)
-    own = Grid(*saliency.shape)
-    if own.width == 2 * own.height:
-        covered = coverage.mask(own)
-        # A picture can be 2:1 too, but a map of the sphere is empty where that is not covered.
-        is_picture_shaped = abs(np.divide(*coverage.picture_shape(grid)) - 0.5) < 0.05
-        if not is_picture_shaped or saliency[~covered].sum() <= 0.02 * saliency.sum():
-            present = resize_maps(covered.astype(np.float32), grid)
-            return (
-                resize_maps(saliency * covered, grid)
-                / np.maximum(present, 1e-3)
-                * coverage.mask(grid)
-            )
-    rows, columns = coverage.picture_shape(grid)
-    picture = Image.fromarray(np.float32(saliency)).resize(
-        (columns, rows), Image.Resampling.BILINEAR
-    )
-    return coverage.placed(np.asarray(picture), grid)
+    """A map of the picture, or of both its eyes, on the sphere."""
+    rows, columns = geometry.coverage.picture_shape(_PLACED)
+    (height, width), (across, down) = saliency.shape, EYES[geometry.stereo]
+    if abs(width / height / (across * columns / (down * rows)) - 1) < 0.1:
+        saliency = saliency[: height // down, : width // across]
+    picture = Image.fromarray(saliency).resize((columns, rows), Image.Resampling.BILINEAR)
+    return geometry.coverage.placed(np.asarray(picture), _PLACED)
 
 
 def _npz_maps(path: Path) -> Iterator[np.ndarray]:
@@ -76,10 +77,11 @@ class StoredMaps:
 
     Attributes:
         times: Their own times, or None where map k stands for frame k.
+        is_of_part: Whether they say that they are equirectangular maps of a part of the sphere.
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.times = path, None
+        self.path, self.times, self.is_of_part = path, None, False
         self._files: list[Path] = []
         if path.is_dir():
             self._files = pictures.images_in(path)
@@ -87,6 +89,7 @@ class StoredMaps:
             if (path / IMAGE_INDEX).exists():
                 table = read_table(path / IMAGE_INDEX, {"time"}.issubset, "It needs time.")
                 self.times = table.with_number_format(["time"]).numbers("time", most=0)
+                self.is_of_part = COVERED in table.cells
             else:
                 pictures.check_numbering(path, self._files)
         elif path.suffix.lower() in pictures.IMAGE_SUFFIXES:
@@ -96,6 +99,7 @@ class StoredMaps:
                 self.count = sum(1 for _ in _npz_maps(path))
                 with np.load(path) as arrays:
                     self.times = arrays["times"].astype(float) if "times" in arrays else None
+                    self.is_of_part = COVERED in arrays
             except UserError:
                 raise
             except (zipfile.BadZipFile, ValueError, EOFError, TypeError) as error:
@@ -135,14 +139,21 @@ class StoredMaps:
         frame_times: Float[np.ndarray, " N"],
         scored: Float[np.ndarray, " n"],
         length: float | None,
+        geometry: Geometry,
     ) -> Iterator[TimedMap]:
-        """The maps on a video's clock, after checking that they fit it.
+        """The maps on the sphere and on a video's clock, after checking that they fit it.
 
         Args:
             frame_times: Of the video's frames, at least up to the last scored one.
             scored: The times that the maps must reach over.
             length: The seconds that the whole video may last, if that is known.
+            geometry: Of the video.
         """
+        if self.is_of_part and geometry.coverage.is_whole:
+            raise UserError(
+                f"{self.path} holds maps of a part of the sphere. Give its picture as --video, "
+                "with the options that it was predicted with."
+            )
         times, latest = self.times, 1.05 * (length or np.inf) + _LONGEST_REACH / 2
         if times is None:
             step = np.ptp(frame_times) / max(len(frame_times) - 1, 1)
@@ -159,10 +170,16 @@ class StoredMaps:
                 f"{self.path} has maps from {times[0]:.2f} to {times[-1]:.2f} s, but gaze runs "
                 f"from {scored[0]:.2f} to {scored[-1]:.2f} s. Predict all of it, timed in seconds."
             )
+        on_sphere = True if self.is_of_part or geometry.coverage.is_whole else None
         for time, saliency in zip(times, self._maps(), strict=False):
             if not (np.isfinite(saliency).all() and saliency.min() >= -1e-3 * saliency.max()):
                 raise UserError(
                     f"{self.path}: the map at {time:.2f} s has negative or non-finite values. "
                     "Maps are densities; turn logits into them first."
                 )
-            yield float(time), np.maximum(saliency, 0, dtype=np.float32)
+            saliency = np.maximum(saliency, 0, dtype=np.float32)
+            if (
+                on_sphere is None and saliency.any()
+            ):  # The first that shows anything decides for all.
+                on_sphere = _shows_sphere(saliency, geometry)
+            yield float(time), saliency if on_sphere else _from_picture(saliency, geometry)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from avsal_jax.sphere.grid import Grid, angles_of, directions_of, points_at, points_toward
+from avsal_jax.sphere.resampling import resize_maps
 from avsal_jax.sphere.taps import bilinear_corners
 
 # Degrees by which players turn the stored sphere: to the left, then its front upward, then
@@ -54,7 +55,7 @@ class Coverage:
         if down is None:
             half_height = coverage._on_plane(across / 2, 0)[0] / aspect
             down = 2 * float(coverage._off_plane(0, half_height)[1])
-        return dataclasses.replace(coverage, top=min(down, 180) / 2, bottom=-min(down, 180) / 2)
+        return dataclasses.replace(coverage, top=down / 2, bottom=-down / 2)
 
     @property
     def is_whole(self) -> bool:
@@ -115,6 +116,14 @@ class Coverage:
         values = _placement(self, (rows, columns), grid) @ picture.reshape(rows * columns, -1)
         rounded = values + 0.5 if picture.dtype == np.uint8 else values
         return rounded.astype(picture.dtype).reshape(*grid.shape, *channels)
+
+    def resized(self, saliency: Float[np.ndarray, "h w"], grid: Grid) -> Float[np.ndarray, "H W"]:
+        """A map of the sphere on another grid. The zeros outside do not darken its edges."""
+        if self.is_whole:
+            return resize_maps(saliency, grid)
+        covered = self.mask(Grid(*saliency.shape))
+        present = np.maximum(resize_maps(covered.astype(np.float32), grid), 1e-3)
+        return resize_maps(saliency * covered, grid) / present * self.mask(grid)
 
     def cut_out(self, saliency: Float[np.ndarray, "H W"], shape: Grid) -> Float[np.ndarray, "h w"]:
         """A map in the picture's own geometry. The zeros outside do not darken its edges."""

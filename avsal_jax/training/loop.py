@@ -57,13 +57,25 @@ class _Run:
         if saved:
             guard.check_same_data(workdir, saved.progress, self.data)
             progress, self.state = saved.progress, State(saved.variables, saved.optimizer or {})
+            self.front_prior = saved.front_prior
         else:
             source = start or train.init_from
             before = checkpoints.restore(source) if source else None
             progress = before.progress.inherited() if before else Progress()
             self.state = State.fresh(starting_variables(self.model, config.seed, before))
+            self.front_prior = self._front_prior(before)
         Recipe.of(train, 1).frozen_groups(self.state.variables["params"])
         self.progress = self.data.recorded_in(progress)
+
+    def _front_prior(self, before: Checkpoint | None) -> float:
+        """A prior that this run fits stands for all its viewers. Any other keeps its share."""
+        train = self.config.train
+        if train.front_prior is not None:
+            return train.front_prior
+        frozen = Recipe.of(train, 1).frozen_groups(self.state.variables["params"])
+        videos = (video for dataset in self.data.datasets for video in dataset.split("train"))
+        is_fitted = "position_prior" not in frozen and not all(video.is_flat for video in videos)
+        return 1.0 if is_fitted or not before else before.front_prior
 
     def _plan(self) -> None:
         """Finds the run's length, which with epochs depends on the data."""
@@ -126,7 +138,7 @@ class _Run:
             state.variables,
             progress,
             state.optimizer,
-            self.config.train.front_prior,
+            self.front_prior,
             {extractor.name: extractor.fingerprint for extractor in self.model.needs.features},
         )
         checkpoints.save(checkpoints.step_path(self.workdir, step), checkpoint)
@@ -174,14 +186,17 @@ class _Run:
 
 def _train_stages(config: ConfigDict, workdir: Path) -> str | Path:
     """Trains the configs of `train.stages`, each from the one before. Returns the last's folder."""
-    start, values = config.train.init_from, dict(flatten(config))
-    for number, name in enumerate(config.train.stages.split(), start=1):
-        known = dict(flatten(load_config(name)))
-        stage = load_config(
-            name, {key: values[key] for key in _INHERITED if key in known and key in values}
+    values, stages = dict(flatten(config)), []
+    for name in config.train.stages.split():  # A mistake in the last shows before the first runs.
+        shared = _INHERITED if stages else (*_INHERITED, "train.init_from")
+        known = dict(flatten(load_config(name))).keys() & values.keys()
+        stages.append(
+            (name, load_config(name, {key: values[key] for key in shared if key in known}))
         )
-        folder = workdir / "stages" / str(number)
+    start: str | Path = ""
+    for number, (name, stage) in enumerate(stages, start=1):
         log.info("Stage %d: %s", number, name)
+        folder = workdir / "stages" / str(number)
         folder.mkdir(parents=True, exist_ok=True)
         _Run(stage, folder, start).train()
         start = folder

@@ -49,7 +49,8 @@ def gradients(
         target = losses.targets(part, grid, per_frame)
         each = losses.map_losses(loss, model, logits, target, covered(part.inputs, grid))
         total = jnp.where(losses.counted(part, per_frame), each, 0).sum()
-        return total / jnp.maximum(count, 1), changed.get("batch_stats", {})
+        kept = {group: stats[group] for group in frozen if group in stats}
+        return total / jnp.maximum(count, 1), changed.get("batch_stats", {}) | kept
 
     def add(carry: tuple[Any, Any], part: Example) -> tuple[tuple[Any, Any], None]:
         sums, stats = carry

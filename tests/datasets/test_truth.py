@@ -18,6 +18,7 @@ from avsal_jax.training import losses
 from tests.datasets.test_building import build
 from tests.media import forms
 from tests.media.test_coverage import flat
+from tests.test_outputs import CHECKPOINT
 
 FIXATIONS = np.random.default_rng(0).uniform([0.3, 0.3], [0.6, 0.6], (300, 2)).round(4)
 NEEDS = Needs(16, 2, map_per_frame=True)
@@ -188,3 +189,48 @@ def test_real_flat_sets_have_their_gaze_on_the_picture(
         np.testing.assert_allclose(
             np.median(video.truth.coverage.to_picture(points), axis=0), 0.5, atol=0.25
         )
+
+
+@pytest.mark.parametrize(
+    ("picture", "shape", "options"),
+    [
+        ((200, 100), (200, 100), "flat"),
+        ((160, 120), (256, 128), "flat"),
+        ((200, 100), (200, 100), "vr180"),
+    ],
+    ids=["a 2:1 picture", "a map resized to 2:1", "both eyes"],
+)
+def test_a_two_to_one_map_of_a_picture_is_not_taken_for_the_spheres(
+    tmp_path, avsal, picture, shape, options
+):
+    eyes = 2 if options == "vr180" else 1
+    x, y = np.moveaxis(Grid(shape[1], shape[0] // eyes).points, -1, 0)
+    blob = np.exp(-((x - 0.45) ** 2 + (y - 0.5) ** 2) / 0.003)
+    flags = ["--video", save(tmp_path / "a.png", flat(*picture, 90)), "--projection", options]
+    maps, gaze = (
+        save(tmp_path / "map.png", np.tile(blob, eyes)),
+        save(tmp_path / "a.csv", "u,v\n0.45,0.5"),
+    )
+    assert json.loads(avsal("score", maps, gaze, "--json", *flags))["model"]["cc"] > 0.75
+
+
+@pytest.mark.parametrize(("form", "name"), [("npz", "a.npz"), ("images", "a_maps")])
+def test_maps_of_a_part_are_not_scored_without_their_picture(tmp_path, avsal, form, name):
+    picture, gaze = (
+        save(tmp_path / "a.png", flat(200, 100, 90)),
+        save(tmp_path / "a.csv", "u,v\n0.45,0.5"),
+    )
+    avsal(
+        "predict",
+        picture,
+        "--projection=flat",
+        "-o",
+        tmp_path,
+        "--format",
+        form,
+        "--checkpoint",
+        CHECKPOINT,
+    )
+    with pytest.raises(SystemExit, match="part of the sphere. Give its picture as --video"):
+        avsal("score", tmp_path / name, gaze)
+    assert "model" in avsal("score", tmp_path / name, gaze, "--video", picture, "--projection=flat")

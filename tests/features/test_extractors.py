@@ -23,7 +23,7 @@ from avsal_jax.media.frames import read_frames
 from avsal_jax.media.source import probe
 from avsal_jax.sphere.coverage import Coverage
 from avsal_jax.sphere.tiling import Tiling
-from avsal_jax.training.loop import train_and_evaluate
+from avsal_jax.training.loop import _Run, train_and_evaluate
 from tests.media import forms
 from tests.models.test_shipped import attention_near
 
@@ -199,3 +199,13 @@ def test_stages_hand_their_weights_on_and_frozen_groups_stay(settings, tmp_path)
     assert not before["position_prior"]["latitude"].any()
     assert after["position_prior"]["latitude"].any()
     assert after["joint"]["last"]["kernel"].any()
+
+
+@pytest.mark.parametrize(("frozen", "share"), [("position_prior", 0.4), ("", 1)])
+def test_a_prior_that_is_not_fitted_again_keeps_its_front_share(
+    run, settings, tmp_path, frozen, share
+):
+    checkpoints.export(run[0], tmp_path / "start", front_prior=0.4)
+    tuning = {"train.init_from": tmp_path / "start", "train.frozen": frozen, "train.steps": 1}
+    _Run(load_config("readout_demo", settings | tuning), tmp_path).train()
+    assert checkpoints.restore(tmp_path).front_prior == share

@@ -198,3 +198,10 @@ def test_cuts_are_found_within_a_small_part(tmp_path):
     assert [frame.cut for frame in read(path, projection="flat", input_fov=40)] == [
         n == 6 for n in range(12)
     ]
+
+
+def test_a_field_of_view_alone_keeps_a_cylinder_and_squashes_nothing(tmp_path):
+    tagged = PARTS["GPano cylinder"][0](tmp_path)
+    assert read(tagged, input_fov=360)[0].coverage.top == pytest.approx(38.15, abs=0.01)
+    with pytest.raises(UserError, match="would be 270° high"):
+        read(photo(flat(160, 120, 90))(tmp_path), input_fov=360)

@@ -148,3 +148,21 @@ def test_the_schedule_warms_up_decays_and_then_holds():
     assert [float(recipe.rate(step)) for step in (0, 50, 100, 500)] == pytest.approx(
         [0.1, 0.51, 0.02, 0.02]
     )
+
+
+def test_a_frozen_groups_gradient_is_zero_and_its_statistics_stay():
+    model = build_model(UNET | {"channels": (4,), "spectrogram": False})
+    variables, batch = (
+        random_variables(model),
+        jax.tree.map(lambda x: x[None, None], batch_of(model)),
+    )
+    frozen, other = sorted(variables["batch_stats"])[:2]
+    mapped = jax.pmap(
+        lambda b: gradients(model, "bce", variables, b, [frozen]), BATCH_AXIS, out_axes=None
+    )
+    _, grads, stats = jax.device_get(mapped(batch))
+    assert not any(leaf.any() for leaf in jax.tree.leaves(grads[frozen]))
+    np.testing.assert_equal(stats[frozen], variables["batch_stats"][frozen])
+    assert (
+        jax.tree.leaves(stats[other])[0] != jax.tree.leaves(variables["batch_stats"][other])[0]
+    ).all()
