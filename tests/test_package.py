@@ -51,9 +51,11 @@ def test_describe_prints_json_and_reads_no_data(capsys):
     assert described["flops"] == pytest.approx(products, rel=0.03)
 
 
-def test_format_1_still_opens_whole_and_predicts_the_same():
-    dataset, model = BuiltDataset(STORED / "dataset-1"), avsal_jax.load(STORED / "checkpoint-1")
-    expected = np.load(STORED / "expected-1.npz")
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_opens_whole_and_predicts_the_same(version):
+    dataset = BuiltDataset(STORED / f"dataset-{version}")
+    model = avsal_jax.load(STORED / f"checkpoint-{version}")
+    expected = np.load(STORED / f"expected-{version}.npz")
     (video,) = dataset.split("test")
     frames = list(video.frames())
     np.testing.assert_equal(video.truth.points, expected["gaze"])
@@ -63,7 +65,7 @@ def test_format_1_still_opens_whole_and_predicts_the_same():
     np.testing.assert_allclose(
         [one for _, one in model.stream(frames)], expected["saliency"], rtol=1e-3
     )
-    resumable = checkpoints.read(STORED / "checkpoint-1", with_optimizer=True)
+    resumable = checkpoints.read(STORED / f"checkpoint-{version}", with_optimizer=True)
     assert (
         resumable.optimizer["count"]
         == resumable.progress.step

@@ -28,7 +28,7 @@ def holds_maps(path: Path) -> bool:
 
 
 def _shows_sphere(saliency: Float[np.ndarray, "h w"], geometry: Geometry) -> bool:
-    """Whether a map for a part of the sphere is equirectangular, and not in the picture's geometry."""
+    """Whether a map for a part of the sphere is equirectangular, unlike the picture."""
     own, (across, down) = Grid(*saliency.shape), EYES[geometry.stereo]
     rows, columns = geometry.coverage.picture_shape(own)
     is_pictures_shape = abs(across * columns / (down * rows) - 2) < 0.1

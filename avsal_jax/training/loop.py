@@ -186,7 +186,8 @@ class _Run:
 
 def _train_stages(config: ConfigDict, workdir: Path) -> str | Path:
     """Trains the configs of `train.stages`, each from the one before. Returns the last's folder."""
-    values, stages = dict(flatten(config)), []
+    values = dict(flatten(config))
+    stages: list[tuple[str, ConfigDict]] = []
     for name in config.train.stages.split():  # A mistake in the last shows before the first runs.
         shared = _INHERITED if stages else (*_INHERITED, "train.init_from")
         known = dict(flatten(load_config(name))).keys() & values.keys()

@@ -118,6 +118,8 @@ def settings(raw_scenes, encoder_with, tmp_path_factory):
         "data.data_dir": str(folder / "data"),
         "train.steps": 120,
         "train.learning_rate": 0.03,
+        # Random tokens are noise, which a head would learn by heart from four scenes.
+        "train.weight_decay": 1.0,
     }
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avsal_jax.media import flattening, squashing
+from avsal_jax.media import flattening, row_averaging
 from avsal_jax.media.flattening import Flattener, Geometry
 from avsal_jax.media.frames import read_frames
 from avsal_jax.media.source import probe
@@ -26,13 +26,13 @@ def test_each_row_is_the_rounded_mean_of_the_area_it_covers(rows, height, kind):
     for plane in planes(frame, dtype):
         plane[:] = np.random.default_rng(height).integers(peak + 1, size=plane.shape)
         plane[:, 0] = peak
-    with_fewer_rows = squashing.with_fewer_rows(frame, rows)
+    with_fewer_rows = row_averaging.with_fewer_rows(frame, rows)
     for source, found in zip(planes(frame, dtype), planes(with_fewer_rows, dtype), strict=True):
         exact = np.repeat(source, rows, axis=0).reshape(rows, len(source), -1).mean(axis=1)
         assert np.abs(found - exact).max() <= 0.5
 
 
-@pytest.mark.parametrize("name", squashing._FORMATS)
+@pytest.mark.parametrize("name", row_averaging._FORMATS)
 @pytest.mark.parametrize(
     "layout",
     [{}, {"stereo": "top-bottom"}, {"stereo": "left-right", "rotation": 180}, {"rotation": 90}],

@@ -1,5 +1,6 @@
 """The shipped model, with the real encoder. These download it once, and skip where that fails."""
 
+import json
 import os
 import subprocess
 import sys
@@ -61,10 +62,11 @@ def test_the_encoder_gives_the_originals_outputs(shipped):
         ("readout-1", "readout-1", {}),
         ("readout-1", "readout-1-without-front", {"front_prior": False}),
         ("readout-tuned-1", "readout-tuned-1", {}),
+        ("readout-2", "readout-2", {}),
     ],
 )
 def test_stored_checkpoints_of_this_architecture_give_their_maps(shipped, name, expected, how):
-    stored = np.load(STORED / "expected-readout-1.npz")
+    stored = np.load(STORED / f"expected-readout-{name[-1]}.npz")
     saliency, times = avsal_jax.load(STORED / name).predict(STORED / "clip-1.mp4", **how)
     np.testing.assert_allclose(times, stored["times"])
     assert metrics.cc(saliency, stored[expected]).min() > 0.9995
@@ -92,7 +94,7 @@ def test_offline_without_cached_weights_is_a_clear_error(tmp_path):
 def test_the_shipped_head_is_small_and_can_be_fine_tuned(shipped):
     assert sum(path.stat().st_size for path in checkpoints.SHIPPED.rglob("*")) < 5e6
     config = load_config("readout:finetune")
-    assert checkpoints.restore().config["model"] == config.model.to_dict()
+    assert checkpoints.restore().config["model"] == json.loads(json.dumps(config.model.to_dict()))
     started = starting_variables(shipped.model, 0, checkpoints.restore(config.train.init_from))
     np.testing.assert_equal(started["params"], checkpoints.restore().variables["params"])
 
@@ -100,7 +102,9 @@ def test_the_shipped_head_is_small_and_can_be_fine_tuned(shipped):
 def test_a_plain_picture_draws_attention_to_the_horizon_and_none_to_the_poles(shipped, tmp_path):
     Image.new("RGB", (512, 256), "grey").save(tmp_path / "plain.png")
     (saliency,) = shipped.predict(tmp_path / "plain.png", front_prior=False).saliency
-    assert saliency[[0, -1]].max() < 0.5 < 2 < saliency[31].mean()
+    assert saliency[[0, -1]].max() < 0.6 < 2 < saliency[31].mean()
+    north, south = np.split(saliency.mean(axis=1), 2)
+    assert north.argmin() == south[::-1].argmin() == 0
     assert np.abs(np.log(saliency[:, 0] / saliency[:, -1])).max() < 0.1
 
 

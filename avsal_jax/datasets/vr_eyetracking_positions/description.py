@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from avsal_jax.datasets.description import Description, Recording
@@ -9,6 +10,8 @@ from avsal_jax.datasets.settings import Settings, gaze_keys_but
 from avsal_jax.datasets.vr_eyetracking import description as vr_eyetracking
 from avsal_jax.gaze.samples import Gaze
 from avsal_jax.media.options import ReadOptions
+
+_POLAR_CAP = 20  # degrees
 
 
 class Dataset(Description):
@@ -28,9 +31,13 @@ class Dataset(Description):
 
     def read_gaze(self, recording: Recording) -> Gaze:
         rows = pd.read_csv(recording.gaze[0])
-        # On the very edge lie the tracker's lost samples, which a pole would magnify.
+        # On the very edge lie the tracker's lost samples.
         inside = (rows[["u", "v"]] - 0.5).abs().max(axis=1) < 0.5
-        rows = rows[inside & ~rows.video.isin(vr_eyetracking.TEST_IDS)]
+        # Towards a pole, the logs thin out more slowly than the rows shrink. A prior would learn
+        # a hot spot there, so samples are kept in proportion to their distance from it.
+        from_pole = 180 * np.minimum(rows.v, 1 - rows.v)
+        kept = np.random.default_rng(0).uniform(0, _POLAR_CAP, len(rows)) < from_pole
+        rows = rows[inside & kept & ~rows.video.isin(vr_eyetracking.TEST_IDS)]
         return Gaze.untimed(
             str(recording.gaze[0]), rows.viewer.to_numpy(str), rows[["u", "v"]].to_numpy()
         )
