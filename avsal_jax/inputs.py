@@ -188,6 +188,11 @@ class Needs:
         own = {*self.sound, *(["motion"] if sees_motion else [])}
         return own | {extractor.sense for extractor in self.features}
 
+    @property
+    def middle(self) -> int:
+        """The place of a window's middle frame, counting its context."""
+        return self.context + self.window // 2
+
     def trailing_mean(self, span: int) -> Float32[np.ndarray, "window T"]:
         """Averages the `span` frames up to each of the window's own."""
         lag = np.arange(self.window)[:, None] + self.context - np.arange(self.context + self.window)

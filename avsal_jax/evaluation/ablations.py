@@ -28,7 +28,7 @@ def without(sense: str, window: Inputs, needs: Needs, donor: Inputs | None = Non
         return window._replace(mel=donor.mel)
     if sense == "aem":
         return window._replace(moments=window.moments * _OMNI)
-    middle = window.frames[needs.context + needs.window // 2 :][:1]
+    middle = window.frames[needs.middle :][:1]
     return window._replace(frames=np.broadcast_to(middle, window.frames.shape))
 
 

@@ -81,7 +81,7 @@ class EncoderTokens(Extractor):
         }
 
     def __call__(self, window: Inputs, needs: Needs) -> Feature:
-        picture, feature = window.frames[needs.context + needs.window // 2], self.blank(needs)
+        picture, feature = window.frames[needs.middle], self.blank(needs)
         weights = dinov2.load_weights(self.source, self.size, max(self.layers))
         for numbers, batch in _batches(self, len(picture), window.coverage.tobytes(), needs.grid):
             encoded = _encode(weights, picture, batch, self.layers, self.dtype)

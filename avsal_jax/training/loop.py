@@ -57,22 +57,21 @@ class _Run:
         if saved:
             guard.check_same_data(workdir, saved.progress, self.data)
             progress, self.state = saved.progress, State(saved.variables, saved.optimizer or {})
-            self.front_prior = saved.front_prior
+            before = None
         else:
             source = start or train.init_from
             before = checkpoints.restore(source) if source else None
             progress = before.progress.inherited() if before else Progress()
             self.state = State.fresh(starting_variables(self.model, config.seed, before))
-            self.front_prior = self._front_prior(before)
-        Recipe.of(train, 1).frozen_groups(self.state.variables["params"])
+        frozen = Recipe.of(train, 1).frozen_groups(self.state.variables["params"])
+        self.front_prior = saved.front_prior if saved else self._front_prior(before, frozen)
         self.progress = self.data.recorded_in(progress)
 
-    def _front_prior(self, before: Checkpoint | None) -> float:
+    def _front_prior(self, before: Checkpoint | None, frozen: tuple[str, ...]) -> float:
         """A prior that this run fits stands for all its viewers. Any other keeps its share."""
         train = self.config.train
         if train.front_prior is not None:
             return train.front_prior
-        frozen = Recipe.of(train, 1).frozen_groups(self.state.variables["params"])
         videos = (video for dataset in self.data.datasets for video in dataset.split("train"))
         is_fitted = "position_prior" not in frozen and not all(video.is_flat for video in videos)
         return 1.0 if is_fitted or not before else before.front_prior
